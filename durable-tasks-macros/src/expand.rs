@@ -1,0 +1,378 @@
+//! The generated items, for a function that has passed every check of its tokens.
+//!
+//! Types may still be wrong, and then one mistake must give one error. So serde's derives and the
+//! task's definition only assume their bounds, in `where` clauses, and a single call proves them.
+
+use heck::ToUpperCamelCase;
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::{Attribute, Ident, Meta, ReturnType};
+
+use crate::options::Options;
+use crate::parse::{Parameter, Role, TaskFn, is_doc, without_helpers};
+
+/// With one of these, an argument's own type need not implement serde's traits.
+const CUSTOM_SERDE: [&str; 7] = [
+    "with",
+    "serialize_with",
+    "deserialize_with",
+    "skip",
+    "skip_serializing",
+    "skip_deserializing",
+    "bound",
+];
+
+pub(crate) fn task(task: &TaskFn<'_>, options: &Options) -> TokenStream {
+    let function = &task.function.sig;
+    let camel = function.ident.unraw().to_string().to_upper_camel_case();
+    let underscore = if camel.starts_with(char::is_numeric) { "_" } else { "" };
+    let krate = &options.krate;
+    let expansion = Expansion {
+        task,
+        options,
+        name: options.name.as_ref().map_or(function.ident.unraw().to_string(), |it| it.value()),
+        // At the function's name, but marked as generated, which lints leave alone.
+        ty: format_ident!(
+            "{underscore}{camel}Task",
+            span = Span::call_site().located_at(function.ident.span())
+        ),
+        returned: match &function.output {
+            ReturnType::Type(_, returned) => quote!(#returned),
+            ReturnType::Default => quote!(()),
+        },
+        private: quote!(#krate::__private),
+    };
+
+    let lints = task.function.attrs.iter().filter_map(as_lint_level).collect::<TokenStream>();
+    let (value, builder) = (expansion.value_type(), expansion.builder());
+    let (body, fields) = (expansion.body(), expansion.serde_fields());
+    let (definition, implementations) = (expansion.definition(), expansion.implementations());
+    quote! {
+        #lints #value
+        #lints #builder
+        #lints const _: () = { #body #fields #definition #implementations };
+    }
+}
+
+/// A lint level on the function holds for all that is made of it. An `expect` would go unmet on
+/// most of those items.
+fn as_lint_level(attribute: &Attribute) -> Option<TokenStream> {
+    let Meta::List(list) = &attribute.meta else { return None };
+    let lints = &list.tokens;
+    match list.path.get_ident()?.to_string().as_str() {
+        "expect" => Some(quote!(#[allow(#lints)])),
+        "allow" | "warn" | "deny" | "forbid" => Some(quote!(#attribute)),
+        _ => None,
+    }
+}
+
+/// Whether the attribute concerns callers, and so goes on the function that builds the task.
+fn is_for_callers(attribute: &Attribute) -> bool {
+    ["doc", "deprecated", "must_use"].iter().any(|name| attribute.path().is_ident(name))
+}
+
+struct Expansion<'a> {
+    task: &'a TaskFn<'a>,
+    options: &'a Options,
+    name: String,
+    ty: Ident,
+    returned: TokenStream,
+    private: TokenStream,
+}
+
+impl Expansion<'_> {
+    fn value_type(&self) -> TokenStream {
+        let (ty, visibility) = (&self.ty, &self.task.function.vis);
+        let function = self.task.function.sig.ident.unraw();
+        let doc =
+            format!("A call of `{function}` that hasn't run yet. Pass it to `Runtime::submit`.");
+        let fields = self.task.arguments().map(|(name, parameter)| {
+            let (name, ty) = (generated(name), &parameter.input.ty);
+            let mut docs: Vec<_> = parameter
+                .input
+                .attrs
+                .iter()
+                .filter(|it| is_doc(it))
+                .map(|it| quote!(#it))
+                .collect();
+            if docs.is_empty() {
+                let doc = format!("The argument `{}`.", name.unraw());
+                docs.push(quote!(#[doc = #doc]));
+            }
+            quote!(#(#docs)* #visibility #name: #ty)
+        });
+        quote! {
+            #[doc = #doc]
+            #[must_use = "a task does nothing until it is passed to `Runtime::submit`"]
+            #[allow(clippy::pedantic, clippy::nursery, clippy::restriction)]
+            #visibility struct #ty { #(#fields,)* }
+        }
+    }
+
+    fn builder(&self) -> TokenStream {
+        let (ty, function) = (&self.ty, self.task.function);
+        let (visibility, ident) = (&function.vis, &function.sig.ident);
+        let attributes = function
+            .attrs
+            .iter()
+            .filter(|it| is_for_callers(it) && !it.path().is_ident("must_use"));
+        let (names, types): (Vec<_>, Vec<_>) =
+            self.task.arguments().map(|(name, it)| (generated(name), &it.input.ty)).unzip();
+        // A program may only run the task, and leave the submitting to another.
+        quote! {
+            #(#attributes)*
+            #[allow(dead_code, clippy::pedantic, clippy::nursery, clippy::restriction)]
+            #visibility fn #ident(#(#names: #types),*) -> #ty {
+                #ty { #(#names),* }
+            }
+        }
+    }
+
+    /// The function as it was written. As an associated function it keeps its name in backtraces
+    /// and spans, and yet that name, inside it, still builds a task.
+    fn body(&self) -> TokenStream {
+        let mut function = self.task.function.clone();
+        function.vis = syn::Visibility::Inherited;
+        function.attrs.retain(|it| !is_for_callers(it) && as_lint_level(it).is_none());
+        let inputs =
+            self.task.parameters.iter().map(|it| syn::FnArg::Typed(without_helpers(it.input)));
+        function.sig.inputs = inputs.collect();
+        // The signature isn't free to follow these lints: it must own, and `async` picks the thread.
+        quote! {
+            enum __DurableTask {}
+
+            #[allow(clippy::needless_pass_by_value, clippy::unnecessary_wraps, clippy::unused_async)]
+            impl __DurableTask { #function }
+        }
+    }
+
+    /// Serde's derives, on a private twin of the task type. Serde takes paths as strings, which
+    /// would lose `$crate` and hygiene, so those strings name only local aliases.
+    fn serde_fields(&self) -> TokenStream {
+        let (ty, private) = (&self.ty, &self.private);
+        let mut aliases = TokenStream::new();
+        let fields: Vec<_> = self
+            .task
+            .arguments()
+            .enumerate()
+            .map(|(index, (name, parameter))| {
+                let (name, ty, attributes) =
+                    (generated(name), &parameter.input.ty, parameter.attributes("serde"));
+                let bound = (!parameter.serde_has(&CUSTOM_SERDE)).then(|| {
+                    let alias = format_ident!("__Argument{index}");
+                    aliases.extend(quote!(type #alias = #ty;));
+                    // With `for<..>`, a bound that is false isn't an error where it stands.
+                    let serialize = format!("for<'__any> {alias}: __serde::Serialize");
+                    let deserialize = format!("{alias}: __serde::Deserialize<'de>");
+                    quote!(#[serde(bound(serialize = #serialize, deserialize = #deserialize))])
+                });
+                quote!(#bound #(#attributes)* #name: #ty)
+            })
+            .collect();
+        quote! {
+            use #private::serde as __serde;
+            type __Task = #ty;
+            #aliases
+
+            #[derive(__serde::Serialize, __serde::Deserialize)]
+            #[serde(crate = "__serde", remote = "__Task")]
+            #[allow(clippy::pedantic, clippy::nursery, clippy::restriction)]
+            struct __Fields { #(#fields,)* }
+        }
+    }
+
+    /// Each type in the signature, with the trait that it must implement.
+    fn requirements(&self) -> Vec<(TokenStream, Ident)> {
+        let mut requirements = Vec::new();
+        for parameter in &self.task.parameters {
+            let ty = &parameter.input.ty;
+            let mut require =
+                |name| requirements.push((quote!(#ty), Ident::new(name, Span::call_site())));
+            match parameter.role {
+                Role::Argument(_) if parameter.serde_has(&CUSTOM_SERDE) => {
+                    require("CustomArgument")
+                }
+                Role::Argument(_) => require("Argument"),
+                Role::State => require("Shared"),
+                Role::Context => require("IsContext"),
+            }
+            if parameter.is_key() {
+                require("Key");
+            }
+        }
+        requirements
+    }
+
+    fn definition(&self) -> TokenStream {
+        let Self { ty, returned, private, .. } = self;
+        let (types, traits): (Vec<_>, Vec<_>) = self.requirements().into_iter().unzip();
+        let markers: Vec<_> = (0..types.len()).map(|index| format_ident!("__At{index}")).collect();
+        let (options, subject, key, bind) =
+            (self.options(), self.subject(), self.key(), self.bind());
+        let states = self
+            .task
+            .parameters
+            .iter()
+            .filter(|it| matches!(it.role, Role::State))
+            .map(|it| &it.input.ty);
+        let on_error = match &self.options.on_error {
+            Some(path) => quote!(|__returned| #private::apply_on_error(__returned, #path)),
+            None => quote!(|_| ::core::option::Option::None),
+        };
+        quote! {
+            #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
+            const fn __define<#(#markers,)* __AtReturn, __Output>(
+                __on_error: fn(&#returned) -> ::core::option::Option<#private::Retry>,
+            ) -> #private::Definition<#ty, __Output, #returned>
+            where
+                #(#types: #private::#traits<#markers>,)*
+                #returned: #private::Returned<__AtReturn, __Output>,
+            {
+                #private::Definition {
+                    options: #options,
+                    arguments: #private::Codec {
+                        check: |__task, __check| __Fields::serialize(__task, __check),
+                        write: |__task, __writer| __Fields::serialize(__task, __writer),
+                        read: |__reader| __Fields::deserialize(__reader),
+                        subject: #subject,
+                    },
+                    output: <#returned as #private::Returned<__AtReturn, __Output>>::OUTPUT,
+                    key: #key,
+                    states: || ::std::vec![#(#private::StateType::of::<#states>()),*],
+                    bind: #bind,
+                    on_error: __on_error,
+                    into_result: <#returned as #private::Returned<__AtReturn, __Output>>::into_result,
+                }
+            }
+
+            #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
+            static __DEFINITION: #private::Definition<#ty, <#returned as #private::Shape>::Output, #returned> =
+                __define::<#(#types,)* #returned, _>(#on_error);
+        }
+    }
+
+    fn options(&self) -> TokenStream {
+        let Self { name, private, .. } = self;
+        let Options { aliases, max_attempts, backoff: (first, longest), timeout, .. } =
+            self.options;
+        let millis = quote!(::core::time::Duration::from_millis);
+        let timeout = match timeout {
+            Some(timeout) => quote!(::core::option::Option::Some(#millis(#timeout))),
+            None => quote!(::core::option::Option::None),
+        };
+        let at = self.task.function.sig.ident.span();
+        let place = quote_spanned!(at=> file: ::core::file!(), line: ::core::line!());
+        quote! {
+            #private::Options {
+                name: #name,
+                aliases: &[#(#aliases),*],
+                max_attempts: #max_attempts,
+                backoff: (#millis(#first), #millis(#longest)),
+                timeout: #timeout,
+                #place,
+            }
+        }
+    }
+
+    fn subject(&self) -> TokenStream {
+        let private = &self.private;
+        let names = self.task.arguments().map(|(name, _)| name.unraw().to_string());
+        let flattened = self.task.arguments().find(|(_, it)| it.serde_has(&["flatten"]));
+        let flattened = match flattened.map(|(name, _)| name.unraw().to_string()) {
+            Some(name) => quote!(::core::option::Option::Some(#name)),
+            None => quote!(::core::option::Option::None),
+        };
+        quote!(#private::Subject::Arguments { names: &[#(#names),*], flattened: #flattened })
+    }
+
+    fn key(&self) -> TokenStream {
+        match self.task.arguments().find(|(_, it)| it.is_key()).map(|(name, _)| generated(name)) {
+            Some(name) => {
+                quote!(|__task| ::core::option::Option::Some(::std::string::ToString::to_string(&__task.#name)))
+            }
+            None => quote!(|_| ::core::option::Option::None),
+        }
+    }
+
+    fn bind(&self) -> TokenStream {
+        let (private, function) = (&self.private, &self.task.function.sig);
+        let value = |Parameter { role, input }: &Parameter<'_>| {
+            let ty = &input.ty;
+            match role {
+                Role::Argument(name) => {
+                    let name = generated(name);
+                    quote!(__task.#name)
+                }
+                Role::State => quote!(__supplies.state::<#ty>()?),
+                Role::Context => quote!(__supplies.context::<#ty>()?),
+            }
+        };
+        let values = self.task.parameters.iter().map(value);
+        let locals: Vec<_> =
+            (0..values.len()).map(|index| format_ident!("__value{index}")).collect();
+
+        // A body that isn't `Send` is reported at this call, so it stands at the function's name.
+        let ident = &function.ident;
+        let call = quote_spanned!(ident.span()=> __DurableTask::#ident(#(#locals),*));
+        let body = match function.asyncness {
+            Some(_) => {
+                let check = Ident::new(
+                    "task_body_must_be_send",
+                    Span::call_site().located_at(ident.span()),
+                );
+                quote_spanned!(function.ident.span()=> __Body::#check(#call))
+            }
+            None => quote!(__Body::blocking(move || #call)),
+        };
+        quote! {
+            |__task, __supplies| {
+                use #private::Body as __Body;
+                #(let #locals = #values;)*
+                ::core::result::Result::Ok(#body)
+            }
+        }
+    }
+
+    fn implementations(&self) -> TokenStream {
+        let Self { ty, name, returned, private, .. } = self;
+        let (krate, type_name) = (&self.options.krate, ty.to_string());
+        quote! {
+            impl #krate::Task for #ty where for<'__any> #ty: ::core::marker::Send {
+                const NAME: &'static str = #name;
+                type Output = <#returned as #private::Shape>::Output;
+                type Return = #returned;
+
+                fn definition() -> &'static #private::Definition<Self, Self::Output, Self::Return> {
+                    &__DEFINITION
+                }
+            }
+
+            impl ::core::fmt::Debug for #ty {
+                fn fmt(&self, __formatter: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                    __formatter.debug_struct(#type_name).finish_non_exhaustive()
+                }
+            }
+
+            // It never applies. It is here to word the error for a task that is awaited.
+            #[doc(hidden)]
+            impl ::core::future::IntoFuture for #ty where for<'__any> #ty: #private::Awaitable {
+                type Output = #returned;
+                type IntoFuture = ::core::future::Pending<#returned>;
+
+                fn into_future(self) -> Self::IntoFuture {
+                    ::core::future::pending()
+                }
+            }
+
+            #private::inventory::submit!(#private::Entry::of::<#ty>());
+        }
+    }
+}
+
+/// The same name, marked as generated, so that a lint on it fires only for the user's parameter.
+fn generated(name: &Ident) -> Ident {
+    let mut name = name.clone();
+    name.set_span(Span::call_site().located_at(name.span()));
+    name
+}

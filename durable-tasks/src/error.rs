@@ -1,0 +1,57 @@
+use crate::record::{Status, TaskId};
+use crate::store::StoreError;
+
+/// Why a call on a [`Runtime`](crate::Runtime) or its [`Builder`](crate::Builder) failed.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A builder setting is wrong, two tasks share a name, or a `#[state]` value is missing.
+    #[error("{0}")]
+    Setup(String),
+
+    /// The store's URL is wrong, or the store couldn't do what was asked.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+
+    /// The store has no task with this id.
+    #[error("{}", not_found(*.0))]
+    NotFound(TaskId),
+
+    /// Only a failed task can be retried.
+    #[error("the status of task {id} is {status}; only a failed task can be retried")]
+    NotFailed {
+        /// The task.
+        id: TaskId,
+        /// The status that it has.
+        status: Status,
+    },
+
+    /// The store was still out of reach when the shutdown's time ran out. The runtime keeps
+    /// trying for as long as the process lives, and another `shutdown` waits again.
+    #[error(
+        "the shutdown could not store the state of {unsettled} tasks: {cause}. Those that the \
+         store already has will run again; {only_in_memory} exist only in this process and are \
+         lost if it exits, so restore the store and call shutdown again"
+    )]
+    ShutdownIncomplete {
+        /// Tasks whose latest state isn't stored.
+        unsettled: usize,
+        /// How many of those aren't stored at all. Always zero under `Durability::Always`.
+        only_in_memory: usize,
+        /// What is wrong with the store.
+        cause: StoreError,
+    },
+
+    /// The runtime has shut down, and has closed its store.
+    #[error("{SHUT_DOWN}")]
+    ShutDown,
+}
+
+pub(crate) const SHUT_DOWN: &str = "the runtime has shut down; start a new one on the same store";
+
+pub(crate) fn not_found(id: TaskId) -> String {
+    format!(
+        "the store has no task {id}; check the id and the namespace, \
+         or raise keep_finished if it may have been pruned"
+    )
+}

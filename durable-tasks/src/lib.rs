@@ -1,0 +1,106 @@
+//! Background work that may be late, but is never lost.
+//!
+//! Put [`#[durable_task]`](durable_task) on a function, and [`submit`](Runtime::submit) a call of
+//! it. The task runs in a bounded pool, and survives a full pool, a shutdown and a crash.
+//!
+//! ```
+//! use durable_tasks::{Runtime, durable_task};
+//!
+//! #[durable_task]
+//! async fn send_receipt(order_id: u64, email: String) -> anyhow::Result<String> {
+//!     Ok(format!("receipt for order {order_id} sent to {email}"))
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> anyhow::Result<()> {
+//!     // A real program names a file, "sqlite://tasks.db", or a server, "redis://localhost".
+//!     let tasks = Runtime::open("sqlite::memory:").await?;
+//!     let receipt = tasks.submit(send_receipt(42, "kim@example.com".into())).await?;
+//!     assert_eq!(receipt.result().await?, "receipt for order 42 sent to kim@example.com");
+//!     tasks.shutdown().await?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Once `submit` returns `Ok`, the task runs to success or is kept as [`Status::Failed`]. After a
+//! crash it may run a second time, so make its effects idempotent with [`Context::id`].
+//!
+//! | To | See |
+//! |---|---|
+//! | Define a task, its retries and its timeout | [`durable_task`] |
+//! | Choose a store, size the pool, share state | [`Builder`] |
+//! | Submit, look up and retry tasks, and shut down | [`Runtime`] |
+//! | Unit-test a task | [`testing::run`] |
+//! | Write a store of your own | [`store`] |
+//!
+//! The Cargo features `sqlite` and `redis`, both on by default, each bring one store.
+
+#![warn(missing_docs)]
+
+mod chain;
+mod error;
+mod lifecycle;
+mod record;
+mod registry;
+mod runtime;
+pub mod store;
+mod sync;
+mod task;
+pub mod testing;
+
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
+
+/// Makes a function a task: calling it builds a value for [`Runtime::submit`].
+///
+/// ```
+/// use durable_tasks::{Context, Retry, durable_task};
+/// # #[derive(Clone)] struct Mailer;
+///
+/// #[durable_task(name = "orders.receipt", max_attempts = 5, timeout = "30s")]
+/// async fn send_receipt(
+///     #[key] order_id: u64,
+///     #[serde(default)] copies: u32,
+///     #[state] mailer: Mailer,
+///     #[context] context: Context,
+/// ) -> std::io::Result<()> {
+///     // ...
+///     Ok(())
+/// }
+///
+/// let task: SendReceiptTask = send_receipt(42, 1);
+/// assert_eq!(task.order_id, 42);
+/// ```
+///
+/// The function may be `async` or plain; a plain one runs on a blocking thread. Its arguments are
+/// owned serde types. It returns `()` or a `Result<T, E>`, where `T` is a serde type and `E`
+/// converts into `Box<dyn Error + Send + Sync>`.
+///
+/// | On a parameter | Meaning |
+/// |---|---|
+/// | `#[key]` | The business id, by its `Display`. It is stored beside the task, and logged |
+/// | `#[state]` | Not stored or passed: a clone of the value of that type given to [`Builder::state`] |
+/// | `#[context]` | Not stored or passed: the run's [`Context`] |
+/// | `#[serde(..)]` | Applies to the argument as to a field of a struct |
+///
+/// | Option | Default |
+/// |---|---|
+/// | `name = "orders.receipt"` | The function's name |
+/// | `aliases = ["old_name"]`: other names that it may be stored under | None |
+/// | `max_attempts = 3` | 30, which spans about four days |
+/// | `backoff = "1s..6h"`, or a fixed `"5s"` | `"1s..6h"`, doubling, with jitter |
+/// | `timeout = "30s"`, or `"none"` | `"1h"` |
+/// | `on_error = path`, a `fn(&E) -> `[`Retry`] | [`Retry::Backoff`] for every error |
+/// | `crate = path`, if this crate goes by another name | `::durable_tasks` |
+///
+/// A duration is a whole number and one of `ms`, `s`, `m`, `h` and `d`.
+pub use durable_tasks_macros::durable_task;
+
+pub use crate::error::Error;
+pub use crate::record::{ParseTaskIdError, Status, TaskId};
+pub use crate::runtime::{
+    Builder, Context, Decision, Durability, Placement, Rejected, Runtime, ShutdownReport, Stats,
+    Submit, SubmitError, SubmitErrorKind, TaskError, TaskHandle, TaskRecord,
+};
+pub use crate::task::{Retry, Task};

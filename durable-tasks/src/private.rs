@@ -1,0 +1,30 @@
+//! What generated code calls. None of it is public API.
+
+use std::marker::PhantomData;
+
+pub use {inventory, serde};
+
+pub use crate::registry::Entry;
+pub use crate::task::bounds::{
+    Argument, Awaitable, CustomArgument, IsContext, Key, Returned, Shape, Shared,
+};
+pub use crate::task::codec::{Codec, Subject};
+pub use crate::task::definition::{Body, Definition, apply_on_error};
+pub use crate::task::supplies::{Missing, StateType, Supplies};
+pub use crate::task::{Options, Retry};
+
+impl<At> IsContext<At> for crate::Context {}
+
+/// What a function that the attribute rejected is said to build, so that its callers add no errors
+/// of their own. No program that has one compiles.
+pub struct Uncompiled<R>(pub PhantomData<fn() -> R>);
+
+impl<R: Shape> crate::Task for Uncompiled<R> {
+    const NAME: &'static str = "";
+    type Output = R::Output;
+    type Return = R;
+
+    fn definition() -> &'static Definition<Self, R::Output, R> {
+        const { panic!("this task's #[durable_task] has an error") }
+    }
+}

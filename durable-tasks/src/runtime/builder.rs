@@ -1,0 +1,205 @@
+use std::fmt;
+use std::time::Duration;
+
+use super::rejection::{Decision, Rejected, RejectionHandler};
+use super::settings::{Durability, FOREVER, Settings};
+use super::{Runtime, services};
+use crate::error::Error;
+use crate::registry::Registry;
+use crate::store::{self, Store};
+use crate::task::supplies::States;
+
+/// Sets a [`Runtime`] up. Only the store is required; [`start`](Self::start) checks the rest.
+///
+/// ```
+/// # use durable_tasks::{Decision, Runtime};
+/// # #[tokio::main] async fn main() -> Result<(), durable_tasks::Error> {
+/// let tasks = Runtime::builder()
+///     .store("sqlite::memory:")
+///     .workers(8)
+///     .queue_capacity(100)
+///     .on_rejected(|task| if task.name() == "ping" { Decision::Abort } else { Decision::Persist })
+///     .start()
+///     .await?;
+/// # tasks.shutdown().await.map(drop) }
+/// ```
+#[derive(Default)]
+#[must_use = "a builder does nothing until you call start()"]
+pub struct Builder {
+    stores: Vec<StoreChoice>,
+    settings: Settings,
+    states: States,
+    on_rejected: Option<RejectionHandler>,
+}
+
+enum StoreChoice {
+    Url(String),
+    Custom(Box<dyn Store>),
+}
+
+/// All that a node is made from, checked.
+pub(super) struct Blueprint {
+    pub store: Box<dyn Store>,
+    pub settings: Settings,
+    pub registry: Registry,
+    pub states: States,
+    pub on_rejected: Option<RejectionHandler>,
+    pub host: tokio::runtime::Handle,
+}
+
+impl Builder {
+    /// Where tasks are kept: `sqlite://path`, `sqlite::memory:`, `redis://..` or `rediss://..`.
+    pub fn store(mut self, url: impl AsRef<str>) -> Self {
+        self.stores.push(StoreChoice::Url(url.as_ref().to_owned()));
+        self
+    }
+
+    /// Keeps tasks in a [`Store`] of your own.
+    pub fn custom_store(mut self, store: impl Store) -> Self {
+        self.stores.push(StoreChoice::Custom(Box::new(store)));
+        self
+    }
+
+    /// Separates applications that share a store. At most 128 bytes; `"default"` by default.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.settings.namespace = namespace.into();
+        self
+    }
+
+    /// How many tasks run at once on this node. 64 by default.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.settings.workers = workers;
+        self
+    }
+
+    /// How many tasks may wait in memory for a worker.
+    ///
+    /// By default the queue adapts: it holds only what this node has shown that it can start
+    /// within a fraction of a second, which at first is nothing, and it gives back to the store
+    /// what has waited a second. A fixed capacity does neither. Set one if you use
+    /// [`Decision::Abort`], so that you choose when it applies.
+    pub fn queue_capacity(mut self, tasks: usize) -> Self {
+        self.settings.queue_capacity = Some(tasks);
+        self
+    }
+
+    /// When a task is written to the store. [`Durability::Always`] by default.
+    pub fn durability(mut self, durability: Durability) -> Self {
+        self.settings.durability = durability;
+        self
+    }
+
+    /// Decides what becomes of a task that finds no room in the pool. Without a handler, or if the
+    /// handler panics, that is [`Decision::Persist`].
+    ///
+    /// It runs inside `submit`, so it must not block. It isn't asked about a task that is stored in
+    /// any case: one that is delayed, or submitted during shutdown or on a `submit_only` node.
+    pub fn on_rejected(
+        mut self,
+        handler: impl Fn(&Rejected<'_>) -> Decision + Send + Sync + 'static,
+    ) -> Self {
+        self.on_rejected = Some(Box::new(handler));
+        self
+    }
+
+    /// Replays stored tasks only while fewer than this many wait in memory. By default they are
+    /// replayed whenever there is room.
+    pub fn replay_below(mut self, waiting: usize) -> Self {
+        self.settings.replay_below = waiting;
+        self
+    }
+
+    /// A value for the `#[state]` parameters of its type. Each run gets a clone. A second value of
+    /// one type replaces the first.
+    pub fn state<S: Clone + Send + Sync + 'static>(mut self, value: S) -> Self {
+        self.states.insert(value);
+        self
+    }
+
+    /// How long a node may be silent before others take its tasks over. It doesn't limit how long
+    /// a task may run. At least 100 ms; 10 s by default. Use one value on all nodes.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.settings.lease = lease.min(FOREVER);
+        self
+    }
+
+    /// How long a silent store is waited for. 2 s by default.
+    pub fn store_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.store_timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// How long [`Runtime::shutdown`] lets running tasks finish. 25 s by default.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.shutdown_timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// How long the records of tasks that succeeded are kept, and how many of the newest. 24 hours
+    /// and 100,000 by default.
+    ///
+    /// The count never removes a record from the last 30 s, so that other nodes can read its
+    /// result. While the store is full, only those last 30 s are kept. Failed tasks are never pruned.
+    pub fn keep_finished(mut self, age: Duration, count: u64) -> Self {
+        self.settings.keep_finished_for = age;
+        self.settings.keep_finished_count = count;
+        self
+    }
+
+    /// The most bytes of JSON in a task's arguments, and in its output. At most 256 MiB; 8 MiB by
+    /// default.
+    pub fn max_payload(mut self, bytes: usize) -> Self {
+        self.settings.max_payload = bytes;
+        self
+    }
+
+    /// Stores tasks for other nodes and runs none, so it needs no `#[state]` values.
+    pub fn submit_only(mut self) -> Self {
+        self.settings.submit_only = true;
+        self
+    }
+
+    /// Opens the store and starts to run tasks, including those that an earlier process left.
+    ///
+    /// Tasks run on the Tokio runtime that this is awaited on, which must have its timer enabled.
+    ///
+    /// # Errors
+    ///
+    /// If a setting is wrong, two tasks share a name, a `#[state]` value is missing, or the store
+    /// can't be opened.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, a runtime that has started shuts down again.
+    pub async fn start(self) -> Result<Runtime, Error> {
+        let Self { stores, settings, states, on_rejected } = self;
+        settings.check().map_err(Error::Setup)?;
+        let registry = Registry::collect().map_err(Error::Setup)?;
+        if !settings.submit_only {
+            Registry::check_states(&states).map_err(Error::Setup)?;
+        }
+        let store = match <[_; 1]>::try_from(stores) {
+            Ok([StoreChoice::Url(url)]) => store::from_url(&url)?,
+            Ok([StoreChoice::Custom(store)]) => store,
+            Err(none) if none.is_empty() => {
+                return Err(Error::Setup(
+                    "no store was given; add .store(\"sqlite://tasks.db\")".into(),
+                ));
+            }
+            Err(_) => {
+                return Err(Error::Setup("this version takes one store; remove the others".into()));
+            }
+        };
+        let host = tokio::runtime::Handle::try_current().map_err(|_| {
+            Error::Setup("tasks run on Tokio; await start() inside #[tokio::main]".into())
+        })?;
+        services::start(Blueprint { store, settings, registry, states, on_rejected, host }).await
+    }
+}
+
+// By hand, because a URL may hold a password.
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("settings", &self.settings).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,199 @@
+//! Where an encoded task goes: into the pool, into the store, or back to its caller.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot;
+
+use super::handle::Placement;
+use super::hold::{Call, Job, Storage};
+use super::node::Node;
+use super::pool::{Admission, Seat, Spill};
+use super::rejection::{Decision, Rejected};
+use super::run::on_a_worker;
+use super::services::POLL;
+use super::settings::Durability;
+use super::submit_error::{Refusal, SubmitErrorKind};
+use crate::chain::{Answer, Landed};
+use crate::record::{State, Status, Token, When};
+use crate::registry::{Entry, Runnable};
+use crate::store::{Insert, Outcome, StoreError, Write};
+use crate::sync::lock;
+
+/// A rejection after this long without one starts a new overflow, which is logged.
+const OVERFLOW_ENDS_AFTER: Duration = Duration::from_secs(60);
+
+/// A task that has passed its checks.
+pub(super) struct Encoded {
+    pub call: Call,
+    pub entry: &'static Entry,
+    pub decoded: Box<dyn Runnable>,
+    pub due: Option<When>,
+    /// Only the store can tell whether an id that the caller chose is in use.
+    pub id_was_given: bool,
+}
+
+pub(super) enum Route {
+    Pool(Seat),
+    Wait(oneshot::Receiver<Seat>),
+    Store(Option<Spill>),
+}
+
+pub(super) enum Receipt {
+    InMemory,
+    Awaited(oneshot::Receiver<Result<Placement, StoreError>>),
+}
+
+impl Receipt {
+    pub async fn placement(self) -> Result<Placement, Refusal> {
+        match self {
+            Self::InMemory => Ok(Placement::Pool),
+            Self::Awaited(answer) => Ok(answer.await.map_err(|_| Refusal::shut_down())??),
+        }
+    }
+}
+
+impl Node {
+    /// `task` is the value that the caller passed, for the rejection handler to see.
+    pub(super) fn route(&self, encoded: &Encoded, task: &dyn Any) -> Result<Route, Refusal> {
+        if self.settings.submit_only || encoded.due.is_some() {
+            return Ok(Route::Store(None));
+        }
+        let bytes = encoded.call.payload.len();
+        match self.pool.admit(bytes) {
+            Admission::Seat(seat) => Ok(Route::Pool(seat)),
+            Admission::Closed => Ok(Route::Store(None)),
+            Admission::Full => match self.decide(encoded, task) {
+                Decision::Wait if !on_a_worker() => Ok(Route::Wait(self.pool.wait_for_seat(bytes))),
+                Decision::Wait | Decision::Persist => {
+                    Ok(Route::Store(Some(self.pool.begin_spill())))
+                }
+                Decision::Abort => Err(Refusal::new(
+                    SubmitErrorKind::Aborted,
+                    "the pool is full, and on_rejected decided Abort; submit it again later",
+                )),
+            },
+        }
+    }
+
+    fn decide(&self, Encoded { call, entry, .. }: &Encoded, task: &dyn Any) -> Decision {
+        let Call { id, key, payload, .. } = call;
+        let name = entry.options().name;
+        let rejected = Rejected { id: *id, name, key: key.as_deref(), payload, task };
+        let decision = self.on_rejected.as_ref().map_or(Decision::Persist, |handler| {
+            catch_unwind(AssertUnwindSafe(|| handler(&rejected))).unwrap_or_else(|_| {
+                tracing::error!(task = name, %id, key, "on_rejected panicked; storing the task");
+                Decision::Persist
+            })
+        });
+
+        let previous = lock(&self.last_rejection).replace(Instant::now());
+        if previous.is_none_or(|at| at.elapsed() >= OVERFLOW_ENDS_AFTER) {
+            tracing::info!(workers = self.settings.workers, "the pool is full and is overflowing");
+        }
+        tracing::debug!(task = name, %id, key, ?decision, "task rejected by the pool");
+        decision
+    }
+
+    /// Nothing is written or run if the future is dropped. Once it has returned, the task goes
+    /// its way whether or not anyone waits for the receipt.
+    pub(super) async fn take_in(
+        self: &Arc<Self>,
+        encoded: Encoded,
+        route: Route,
+    ) -> Result<Receipt, Refusal> {
+        let (seat, spill) = match route {
+            Route::Pool(seat) => (Some(seat), None),
+            Route::Wait(seat) => (seat.await.ok(), None),
+            Route::Store(spill) => (None, spill),
+        };
+        let in_memory = self.settings.durability == Durability::OnOverflow && !encoded.id_was_given;
+        let seat = match seat {
+            Some(seat) if in_memory => {
+                log_accepted(&encoded.call, Placement::Pool);
+                self.enter_pool(seat, encoded, Token::random(), Storage::Memory);
+                return Ok(Receipt::InMemory);
+            }
+            seat => seat,
+        };
+
+        let committer = &self.tier.committer;
+        let place =
+            committer.place(encoded.call.payload.len()).await.ok_or_else(Refusal::shut_down)?;
+        let lease = seat.as_ref().map(|_| self.new_lease());
+        let state = if lease.is_some() { running() } else { State::default() };
+        let due = encoded.due.unwrap_or(When::NOW);
+        let insert = Insert { due, ..encoded.call.to_insert(state, lease) };
+
+        let seat = seat.zip(lease.map(|lease| lease.token));
+        let sent = Sent { node: Arc::clone(self), encoded, seat, spill, at: Instant::now() };
+        let (reply, receipt) = oneshot::channel();
+        committer
+            .send(place, Write::Insert(insert), move |answer| drop(reply.send(sent.land(answer))));
+        Ok(Receipt::Awaited(receipt))
+    }
+
+    fn enter_pool(self: &Arc<Self>, seat: Seat, encoded: Encoded, token: Token, storage: Storage) {
+        let job = Job::new(encoded.call, encoded.entry, running(), token, storage);
+        self.carry_out(seat.fill([Job { decoded: Some(encoded.decoded), ..job }]));
+    }
+}
+
+/// An insert that the committer has. The committer, not the caller, sees it through.
+struct Sent {
+    node: Arc<Node>,
+    encoded: Encoded,
+    seat: Option<(Seat, Token)>,
+    spill: Option<Spill>,
+    at: Instant,
+}
+
+impl Sent {
+    fn land(self, answer: Answer) -> Result<Placement, StoreError> {
+        let Self { node, encoded, seat, spill, at } = self;
+        let Landed { outcome, resent } = answer.inspect_err(|error| {
+            let Call { id, name, key, .. } = &encoded.call;
+            let may_have_landed = error.may_have_landed();
+            tracing::error!(task = &**name, %id, key, %error, may_have_landed, "task handed back");
+        })?;
+
+        let own_token = seat.as_ref().map(|&(_, token)| token);
+        let (placement, row) = match outcome {
+            Outcome::Inserted { row } if seat.is_some() => (Placement::Pool, row),
+            Outcome::Inserted { .. } => (Placement::Stored, None),
+            // The first sending landed, and only its reply was lost.
+            Outcome::Exists { token } if own_token == Some(token) => (Placement::Pool, None),
+            Outcome::Exists { .. } if resent => (Placement::Stored, None),
+            Outcome::Exists { .. } => (Placement::Duplicate, None),
+            _ => {
+                let problem = "the store gave a plain insert an impossible outcome; fix its commit";
+                return Err(StoreError::misconfigured(problem).in_doubt(true));
+            }
+        };
+        log_accepted(&encoded.call, placement);
+
+        match (placement, seat) {
+            (Placement::Pool, Some((seat, token))) => {
+                node.enter_pool(seat, encoded, token, Storage::Leased { row, renewed: at });
+            }
+            // The replayer's next poll comes soon enough for a longer delay.
+            (Placement::Stored, _) if !matches!(encoded.due, Some(When::After(wait)) if wait > POLL) =>
+            {
+                spill.into_iter().for_each(Spill::land);
+                node.stored_due.notify_one();
+            }
+            _ => {}
+        }
+        Ok(placement)
+    }
+}
+
+fn running() -> State {
+    State { status: Status::Running, ..State::default() }
+}
+
+fn log_accepted(Call { id, name, key, .. }: &Call, placement: Placement) {
+    tracing::debug!(task = &**name, %id, key, ?placement, "task accepted");
+}

@@ -1,0 +1,212 @@
+//! The runtime: its public handle here, and behind it the pool and the services.
+
+mod builder;
+mod context;
+mod handle;
+mod hold;
+mod intake;
+mod node;
+mod pace;
+mod pool;
+mod queries;
+mod rejection;
+mod report;
+mod results;
+mod run;
+mod services;
+mod settings;
+mod settle;
+mod stop;
+mod submit;
+mod submit_error;
+
+use std::fmt;
+use std::future::Future;
+use std::sync::Arc;
+
+pub use self::builder::Builder;
+pub use self::context::Context;
+use self::handle::Subscription;
+pub use self::handle::{Placement, TaskError, TaskHandle};
+use self::node::Node;
+pub use self::rejection::{Decision, Rejected};
+pub use self::report::{Stats, TaskRecord};
+pub use self::services::shutdown::ShutdownReport;
+pub use self::settings::Durability;
+pub use self::submit::Submit;
+pub use self::submit_error::{SubmitError, SubmitErrorKind};
+use crate::error::Error;
+use crate::record::TaskId;
+use crate::task::Task;
+
+/// A node: a pool of workers on a store. Clones are cheap, and are all the same node.
+///
+/// End it with [`shutdown`](Self::shutdown). If every clone and every [`TaskHandle`] is dropped
+/// first, it shuts down in the background, but nothing makes the process wait for that.
+#[derive(Clone)]
+#[must_use = "a runtime shuts down when its last handle is dropped"]
+pub struct Runtime {
+    node: Arc<Node>,
+    _ownership: Option<Arc<Ownership>>,
+}
+
+/// Shared by the application's handles. The services and the running tasks have none.
+struct Ownership(Arc<Node>);
+
+impl Drop for Ownership {
+    fn drop(&mut self) {
+        self.0.begin_shutdown("every handle to the runtime was dropped");
+    }
+}
+
+impl Runtime {
+    fn owning(node: Arc<Node>) -> Self {
+        Self { _ownership: Some(Arc::new(Ownership(Arc::clone(&node)))), node }
+    }
+
+    fn borrowed(node: Arc<Node>) -> Self {
+        Self { node, _ownership: None }
+    }
+
+    /// Starts a runtime with the default settings: `Runtime::builder().store(url).start()`.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Builder::start`], whose cancel safety it also has.
+    pub async fn open(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder().store(url).start().await
+    }
+
+    /// Begins to set a runtime up.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// Submits a task. Once the future gives `Ok`, the task will run to success or be kept as
+    /// failed. If it gives an error, the task is in it.
+    ///
+    /// The future is `Send + 'static`, and does nothing until it is polled. It waits at most
+    /// `store_timeout` for a silent store.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, the task is either accepted in full, and runs, or was never
+    /// stored. To try again without knowing which, give both tries the same [`Submit::id`].
+    pub fn submit<T: Task>(&self, task: T) -> Submit<T> {
+        Submit::new(self.clone(), task)
+    }
+
+    /// Submits many tasks, written in batches, and gives a result for each, in order.
+    ///
+    /// It isn't one transaction: some may be accepted and others not. Once the store has proved
+    /// unavailable, the tasks that are left are handed back untried.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped, some of the first tasks may have been accepted, each in full.
+    pub fn submit_all<T: Task, I: IntoIterator<Item = T>>(
+        &self,
+        tasks: I,
+    ) -> impl Future<Output = Vec<Result<TaskHandle<T::Output>, SubmitError<T>>>> + Send + use<T, I>
+    {
+        submit::submit_all(self.clone(), tasks.into_iter().collect())
+    }
+
+    /// Waits for the result of the task with this id, as [`TaskHandle::result`] does, on any node
+    /// and after a restart.
+    ///
+    /// # Errors
+    ///
+    /// If the task failed for good, and if the id is unknown or its record was pruned. Under
+    /// [`Durability::OnOverflow`], a task that succeeded from memory leaves no record.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing.
+    pub async fn result<T: Task>(&self, id: TaskId) -> Result<T::Output, TaskError> {
+        TaskHandle::new::<T>(Subscription::new(self.clone(), id), Placement::Stored).result().await
+    }
+
+    /// The stored record of a task, or `None` if the store has none.
+    ///
+    /// # Errors
+    ///
+    /// If the store can't be read, or the runtime has shut down.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing.
+    pub async fn get(&self, id: TaskId) -> Result<Option<TaskRecord>, Error> {
+        let record = self.node.on_services(|node| async move { node.record(id).await }).await?;
+        Ok(record.map(TaskRecord::new))
+    }
+
+    /// Runs a failed task again, now. It keeps its count of attempts, so one that had spent them
+    /// all gets one more. Its handles on this node wait for the new result.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such task, it isn't failed, the store can't be reached, or the runtime has
+    /// shut down.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once the future has been polled, the retry goes ahead even if it is dropped.
+    pub async fn retry(&self, id: TaskId) -> Result<(), Error> {
+        self.node.on_services(|node| async move { node.retry(id).await }).await
+    }
+
+    /// Counts the stored tasks of this namespace. On SQLite that reads an index entry for each.
+    ///
+    /// # Errors
+    ///
+    /// If the store can't be read, or the runtime has shut down.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing.
+    pub async fn stats(&self) -> Result<Stats, Error> {
+        self.node.on_services(|node| async move { Ok(Stats::new(node.tier.counts().await?)) }).await
+    }
+
+    /// Waits until this node holds nothing, and no task that it could run is due or leased
+    /// elsewhere. Tasks that aren't due yet, such as those in a backoff, don't count.
+    ///
+    /// It waits through an outage of the store. A task that awaits it waits for itself.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future changes nothing.
+    pub async fn idle(&self) {
+        self.node.idle().await;
+    }
+
+    /// Stops the node without losing a task.
+    ///
+    /// Waiting tasks go back to the store. Running ones may finish until `shutdown_timeout`; the
+    /// rest are then stopped and given back without spending an attempt. Meanwhile `submit` still
+    /// works, and stores its task. Afterwards the store is closed, and calls give an error.
+    ///
+    /// Any clone may call it, any number of times. A task that awaits it waits for itself.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::ShutdownIncomplete`], if the store is out of reach until the timeout has passed.
+    ///
+    /// # Cancel safety
+    ///
+    /// Once the future has been polled, the shutdown goes ahead even if it is dropped.
+    pub async fn shutdown(&self) -> Result<ShutdownReport, Error> {
+        self.node.begin_shutdown("shutdown was called");
+        self.node.shutdown.next_outcome().await
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runtime")
+            .field("store", &self.node.tier.label())
+            .field("namespace", &self.node.settings.namespace)
+            .finish_non_exhaustive()
+    }
+}

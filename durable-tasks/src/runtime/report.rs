@@ -1,0 +1,110 @@
+//! What a runtime tells about stored tasks.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::SystemTime;
+
+use crate::record::{Record, Status, TaskId};
+use crate::store::Count;
+
+/// A stored task, from [`Runtime::get`](crate::Runtime::get). Its `Debug` leaves out the payload
+/// and the output.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TaskRecord {
+    /// Its id.
+    pub id: TaskId,
+    /// The name that it was submitted under.
+    pub name: String,
+    /// Its `#[key]` argument, as text.
+    pub key: Option<String>,
+    /// Where it is in its life.
+    pub status: Status,
+    /// The attempts that have ended, in failure or in success.
+    pub attempts: u32,
+    /// How often a node died while it held the task, since its last failed attempt.
+    pub crashes: u32,
+    /// Why the latest failed attempt failed, cut to 4 KiB. A later success doesn't clear it.
+    pub last_error: Option<String>,
+    /// Its arguments as they are stored: a JSON object, unless something has damaged it.
+    pub payload: Vec<u8>,
+    /// Its output as JSON, once it has succeeded.
+    pub output: Option<Vec<u8>>,
+    /// When it was stored.
+    pub created_at: SystemTime,
+    /// When it is or was last due.
+    pub due_at: SystemTime,
+    /// When it succeeded, failed for good or was cancelled.
+    pub finished_at: Option<SystemTime>,
+}
+
+impl TaskRecord {
+    pub(super) fn new(record: Record) -> Self {
+        let state = record.state;
+        let succeeded = state.status == Status::Success;
+        let finished = !matches!(state.status, Status::Pending | Status::Running);
+        Self {
+            id: record.id,
+            name: record.name.into_owned(),
+            key: record.key,
+            status: state.status,
+            attempts: state.failures.saturating_add(succeeded.into()),
+            crashes: state.crashes.into(),
+            last_error: state.last_error.as_deref().map(str::to_owned),
+            payload: record.payload.into(),
+            output: succeeded.then(|| state.output.map_or_else(|| b"null".to_vec(), Vec::from)),
+            created_at: record.created_at.into(),
+            due_at: record.due_at.into(),
+            finished_at: finished.then(|| record.updated_at.into()),
+        }
+    }
+}
+
+impl fmt::Debug for TaskRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TaskRecord")
+            .field("id", &self.id)
+            .field("name", &self.name)
+            .field("key", &self.key)
+            .field("status", &self.status)
+            .field("attempts", &self.attempts)
+            .field("crashes", &self.crashes)
+            .field("last_error", &self.last_error)
+            .finish_non_exhaustive()
+    }
+}
+
+/// How many tasks the store has in a namespace, from [`Runtime::stats`](crate::Runtime::stats).
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Waiting for their time, or for a node with room.
+    pub pending: u64,
+    /// Leased to a node, which is running them or is about to.
+    pub running: u64,
+    /// Succeeded, and not yet pruned.
+    pub success: u64,
+    /// Failed for good.
+    pub failed: u64,
+    /// Cancelled, and not yet pruned.
+    pub cancelled: u64,
+    /// The same counts for each task name, including names that this node doesn't know.
+    pub by_name: BTreeMap<String, BTreeMap<Status, u64>>,
+}
+
+impl Stats {
+    pub(super) fn new(counts: Vec<Count>) -> Self {
+        let mut stats = Self::default();
+        for Count { name, status, tasks } in counts {
+            *match status {
+                Status::Pending => &mut stats.pending,
+                Status::Running => &mut stats.running,
+                Status::Success => &mut stats.success,
+                Status::Failed => &mut stats.failed,
+                Status::Cancelled => &mut stats.cancelled,
+            } += tasks;
+            stats.by_name.entry(name.into_owned()).or_default().insert(status, tasks);
+        }
+        stats
+    }
+}

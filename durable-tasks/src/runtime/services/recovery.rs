@@ -1,0 +1,112 @@
+//! Takes back the tasks of nodes that have died or lost touch.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{POLL, open_after};
+use crate::lifecycle;
+use crate::record::{Record, Status};
+use crate::runtime::node::Node;
+use crate::store::{Filter, Outcome, Query, Set, StoreError, Target, Write};
+
+const BATCH: usize = 1000;
+
+pub(super) async fn run(node: Arc<Node>) {
+    let period = (node.settings.lease / 10).min(POLL * 2);
+    let mut contact = None;
+    loop {
+        let recovered = pass(&node, &mut contact).await.unwrap_or_else(|_| {
+            contact = None;
+            0
+        });
+        if !open_after(&node, if recovered > 0 { Duration::ZERO } else { period }).await {
+            return;
+        }
+    }
+}
+
+/// A spell in which the store has taken every write of this node, without a long gap.
+///
+/// After an outage every lease looks expired. Their owners get a whole lease to renew them first.
+#[derive(Clone, Copy)]
+struct Contact {
+    since: Instant,
+    last: Instant,
+    failed_writes: u64,
+}
+
+impl Contact {
+    fn extend(previous: Option<Self>, failed_writes: u64, lease: Duration) -> Self {
+        let now = Instant::now();
+        let unbroken = |it: &Self| it.failed_writes == failed_writes && now - it.last < lease / 2;
+        Self {
+            since: previous.filter(unbroken).map_or(now, |it| it.since),
+            last: now,
+            failed_writes,
+        }
+    }
+
+    fn has_lasted(contact: Option<Self>, lease: Duration) -> bool {
+        contact.is_some_and(|it| it.last - it.since >= lease)
+    }
+}
+
+/// Returns how many tasks it took back.
+async fn pass(node: &Node, contact: &mut Option<Contact>) -> Result<usize, StoreError> {
+    let (tier, lease) = (&node.tier, node.settings.lease);
+    if tier.survey().await?.running.is_empty() {
+        // An idle store isn't written to. A lease that starts now gives time enough to catch up.
+        *contact = None;
+        return Ok(0);
+    }
+    let or_expired = Contact::has_lasted(*contact, lease);
+    let abandoned = tier.find(Query::new(Filter::Abandoned { or_expired }, BATCH)).await?.records;
+
+    // After the read, so that an outage just before or during it is noticed.
+    tier.committer.request(Write::Heartbeat, 0).await?;
+    *contact = Some(Contact::extend(*contact, tier.health.failed_writes(), lease));
+    if or_expired && !Contact::has_lasted(*contact, lease) {
+        return Ok(0);
+    }
+
+    let is_held = |record: &Record| {
+        node.pool.read(|books| books.hold(record.id).is_some_and(|it| it.token == record.token))
+    };
+    let take_back = |record: Record| {
+        // This node's own lease on a task that it doesn't hold comes from a lost reply.
+        let state = match record.owner {
+            Some(owner) if owner == node.id => record.state.with_status(Status::Pending),
+            _ => lifecycle::after_crash(&record.state),
+        };
+        let set = Set {
+            unless_renewed_past: Some(record.lease_until),
+            ..Set::new(Target::from(&record), state.clone())
+        };
+        (tier.committer.request(Write::Set(set), record.payload_len), Record { state, ..record })
+    };
+    let writes: Vec<_> = abandoned.into_iter().filter(|it| !is_held(it)).map(take_back).collect();
+
+    let mut recovered = 0;
+    for (answer, record) in writes {
+        if let Outcome::Done = answer.await?.outcome {
+            recovered += 1;
+            log(&record);
+            node.stored_due.notify_one();
+        }
+    }
+    if recovered > 0 {
+        tracing::warn!(tasks = recovered, "took back tasks whose node died or lost touch");
+    }
+    Ok(recovered)
+}
+
+fn log(Record { id, name, key, state, .. }: &Record) {
+    let (task, crashes) = (&**name, state.crashes);
+    if state.status == Status::Failed {
+        tracing::error!(task, %id, key, error = state.last_error.as_deref(), "task failed for good");
+    } else if crashes >= lifecycle::SUSPECT_AFTER {
+        tracing::warn!(task, %id, key, crashes, "task was held through repeated crashes");
+    } else {
+        tracing::debug!(task, %id, key, crashes, "task taken back");
+    }
+}

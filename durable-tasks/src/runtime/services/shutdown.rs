@@ -1,0 +1,158 @@
+//! Stopping a node without losing a task.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::{POLL, watcher};
+use crate::error::Error;
+use crate::lifecycle::Ending;
+use crate::runtime::node::Node;
+use crate::runtime::pool::{Books, Moves};
+use crate::runtime::stop::StopReason;
+use crate::store::StoreError;
+
+/// How long tasks that were told to stop get to do so.
+const STOP_GRACE: Duration = Duration::from_millis(500);
+
+/// What became of the tasks that a node held when its shutdown began.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ShutdownReport {
+    /// Runs that ended in time, by succeeding or failing.
+    pub finished: u64,
+    /// Tasks that went back to the store without spending an attempt.
+    pub released: u64,
+    /// Runs that couldn't be stopped, such as plain functions. Each keeps its lease until it
+    /// returns. If the process exits first, it is taken over as after a crash.
+    pub still_running: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Shutdown {
+    begun: AtomicBool,
+    over: AtomicBool,
+    finished: AtomicU64,
+    released: AtomicU64,
+    /// An error is sent again and again, until a report takes its place for good.
+    outcome: watch::Sender<Option<Result<ShutdownReport, Error>>>,
+}
+
+impl Shutdown {
+    pub fn is_over(&self) -> bool {
+        self.over.load(Ordering::Acquire)
+    }
+
+    pub fn note_ending(&self, ending: &Ending) {
+        if self.begun.load(Ordering::Relaxed) {
+            let tally = if let Ending::Released = ending { &self.released } else { &self.finished };
+            tally.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    pub async fn next_outcome(&self) -> Result<ShutdownReport, Error> {
+        let mut outcomes = self.outcome.subscribe();
+        if let Some(Ok(report)) = *outcomes.borrow_and_update() {
+            return Ok(report);
+        }
+        let _ = outcomes.changed().await;
+        outcomes.borrow().clone().unwrap_or(Err(Error::ShutDown))
+    }
+}
+
+impl Node {
+    pub fn begin_shutdown(self: &Arc<Self>, reason: &str) {
+        if !self.shutdown.begun.swap(true, Ordering::Relaxed) {
+            tracing::info!(node = %self.id, reason, "shutting down");
+        }
+        // Every caller closes, so that none returns to a pool that would still start a job.
+        let give_back = self.pool.close();
+        self.carry_out(Moves { give_back, ..Moves::default() });
+    }
+}
+
+/// Waits for the shutdown to begin, and sees it through. The services end when it returns.
+pub(super) async fn run(node: &Node) {
+    node.pool.wait_until(|books| books.closed.then_some(())).await;
+    let deadline = Instant::now() + node.settings.shutdown_timeout;
+    if timeout(node.settings.shutdown_timeout, no_runs(node)).await.is_err() {
+        stop_runs(node).await;
+    }
+
+    node.tier.committer.close();
+    flush(node, deadline).await;
+    let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;
+    node.results.close();
+    node.shutdown.over.store(true, Ordering::Release);
+
+    let Shutdown { finished, released, outcome, .. } = &node.shutdown;
+    let (still_running, all_done) =
+        node.pool.read(|books| (books.running as u64, books.is_empty()));
+    let (finished, released) = (finished.load(Ordering::Relaxed), released.load(Ordering::Relaxed));
+    let report = || {
+        tracing::info!(node = %node.id, finished, released, still_running, "shut down");
+        outcome.send_replace(Some(Ok(ShutdownReport { finished, released, still_running })));
+    };
+    // The caller doesn't wait for runs that can't be stopped, but their leases are kept up.
+    if !all_done {
+        report();
+    }
+    no_runs(node).await;
+    all_stored(node).await;
+    node.tier.close().await;
+    if all_done {
+        report();
+    }
+}
+
+async fn no_runs(node: &Node) {
+    node.pool.wait_until(|books| (books.running == 0).then_some(())).await;
+}
+
+async fn all_stored(node: &Node) {
+    node.pool.wait_until(|books| (books.reserved + books.unsettled == 0).then_some(())).await;
+    node.tier.committer.drained().await;
+}
+
+async fn stop_runs(node: &Node) {
+    let tasks = node.pool.read(|books| books.running);
+    tracing::warn!(tasks, "the shutdown timeout has passed; stopping the tasks that still run");
+    for hold in node.pool.read(Books::holds) {
+        hold.stop.raise(StopReason::Shutdown);
+    }
+    let _ = timeout(STOP_GRACE, no_runs(node)).await;
+    for hold in node.pool.read(Books::holds) {
+        node.store_running(&hold);
+    }
+}
+
+/// Never gives up. Past the deadline, it tells those who wait whenever it isn't getting anywhere.
+async fn flush(node: &Node, deadline: Instant) {
+    let unsettled = || node.pool.read(|books| books.unsettled);
+    let patience = node.settings.store_timeout;
+    let mut reported = false;
+    loop {
+        let before = unsettled();
+        if timeout(patience, all_stored(node)).await.is_ok() {
+            return;
+        }
+        if Instant::now() < deadline || unsettled() < before {
+            continue;
+        }
+        let holds = node.pool.read(Books::holds);
+        let silent = || StoreError::silent(patience).of_store(node.tier.label());
+        let error = Error::ShutdownIncomplete {
+            unsettled: holds.len(),
+            only_in_memory: holds.iter().filter(|hold| !hold.is_stored()).count(),
+            cause: node.tier.health.last_error().unwrap_or_else(silent),
+        };
+        if !std::mem::replace(&mut reported, true) {
+            tracing::error!(%error, "the shutdown is incomplete; still trying");
+            node.results.close();
+        }
+        node.shutdown.outcome.send_replace(Some(Err(error)));
+    }
+}

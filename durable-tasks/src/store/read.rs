@@ -1,0 +1,122 @@
+//! What can be asked of a store, and what it answers.
+
+use bytes::Bytes;
+
+use crate::record::{Name, Record, Status, TaskId, Timestamp};
+
+/// The pending tasks that are alike in all that decides who may claim them, and when.
+///
+/// A claim reads only the lanes that it names, so other tasks cost it nothing.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lane {
+    /// Their name.
+    pub name: Name,
+    /// Their priority.
+    pub priority: i8,
+    /// How many crashes they were held through.
+    pub crashes: u8,
+}
+
+/// One consistent look at the unfinished work in a namespace.
+#[derive(Debug, Clone, Default)]
+pub struct Survey {
+    /// The store's time.
+    pub now: Timestamp,
+    /// Every lane that isn't empty, in any order.
+    pub lanes: Vec<LaneSurvey>,
+    /// Every name that has running tasks, with their number.
+    pub running: Vec<(Name, u64)>,
+    /// Every cell.
+    pub cells: Vec<Cell>,
+}
+
+/// What waits in one lane.
+#[derive(Debug, Clone)]
+pub struct LaneSurvey {
+    /// The lane.
+    pub lane: Lane,
+    /// The due time of its first task.
+    pub first_due: Timestamp,
+    /// How many of its tasks are due, counted no further than [`Self::MANY`].
+    pub due: usize,
+}
+
+impl LaneSurvey {
+    /// Where counting stops, so that a survey takes no longer for a longer backlog.
+    pub const MANY: usize = 1000;
+}
+
+/// The opaque bytes that a store keeps for a task name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cell {
+    /// Whose cell it is.
+    pub name: Name,
+    /// How often it was swapped.
+    pub version: u64,
+    /// Its content.
+    pub value: Bytes,
+}
+
+/// Which tasks to find.
+#[derive(Debug, Clone)]
+pub enum Filter {
+    /// Those of these ids that exist, all in one page.
+    Ids(Vec<TaskId>),
+    /// Those with this key, oldest first.
+    Key(String),
+    /// Those with this status, and this name if one is given, in an order of the store's choice.
+    Status(Status, Option<Name>),
+    /// Running tasks whose node the store knows to be dead. There is no next page: act on these,
+    /// then ask again.
+    Abandoned {
+        /// Also those whose lease has ended.
+        or_expired: bool,
+    },
+}
+
+/// A request for one page of records.
+#[derive(Debug, Clone)]
+pub struct Query {
+    /// Which tasks.
+    pub filter: Filter,
+    /// The most records in the page.
+    pub limit: usize,
+    /// [`Page::next`] of the page before.
+    pub after: Option<Bytes>,
+    /// Whether to read the payloads.
+    pub payloads: bool,
+}
+
+impl Query {
+    /// The first page, without payloads.
+    #[must_use]
+    pub fn new(filter: Filter, limit: usize) -> Self {
+        Self { filter, limit, after: None, payloads: false }
+    }
+
+    /// One task, with its payload.
+    #[must_use]
+    pub fn by_id(id: TaskId) -> Self {
+        Self { payloads: true, ..Self::new(Filter::Ids(vec![id]), 1) }
+    }
+}
+
+/// The answer to a [`Query`].
+#[derive(Debug, Clone, Default)]
+pub struct Page {
+    /// The tasks found.
+    pub records: Vec<Record>,
+    /// Where to go on, if there may be more.
+    pub next: Option<Bytes>,
+}
+
+/// How many tasks have one name and status.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Count {
+    /// The name.
+    pub name: Name,
+    /// The status.
+    pub status: Status,
+    /// How many. Never zero.
+    pub tasks: u64,
+}

@@ -1,0 +1,81 @@
+-- ARGV: the filter, '1' to read payloads, the limit, the cursor or '', then the filter's values.
+-- Reply: the ids, states and payloads; the next cursor or nil; the ids set aside as corrupt.
+
+local filter, with_payloads, limit, cursor = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3]), ARGV[4]
+local ids, next_cursor, corrupt_ids = {}, false, {}
+
+-- Lua's own < on strings follows the server's locale; Redis orders members by their bytes.
+local function sorts_before(a, b)
+  for i = 1, math.min(#a, #b) do
+    if a:byte(i) ~= b:byte(i) then return a:byte(i) < b:byte(i) end
+  end
+  return #a < #b
+end
+
+-- The rank of the first entry after this one, which may have left the set since.
+local function rank_after(key, score, member)
+  local low = call('ZCOUNT', key, '-inf', '(' .. score)
+  local high = call('ZCOUNT', key, '-inf', score)
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    if sorts_before(member, call('ZRANGE', key, middle, middle)[1]) then
+      high = middle
+    else
+      low = middle + 1
+    end
+  end
+  return low
+end
+
+local filters = {}
+
+function filters.ids()
+  for i = 5, #ARGV do ids[i - 4] = ARGV[i] end
+end
+
+function filters.key()
+  -- What follows the key in an entry is a positive double, whose first byte is below 255.
+  local start = pack('>Hc0', #ARGV[5], ARGV[5])
+  local after = '(' .. (cursor ~= '' and cursor or start)
+  local entries = call('ZRANGE', KEY_INDEX, after, '(' .. start .. '\255', 'BYLEX', 'LIMIT', 0, limit)
+  for i = 1, #entries do ids[i] = id_of(entries[i]) end
+  next_cursor = #entries == limit and entries[limit] or false
+end
+
+function filters.status()
+  local catalog, keys = call('HGETALL', catalog_of(tonumber(ARGV[5]))), {}
+  for i = 1, #catalog, 2 do
+    if not ARGV[6] or catalog[i + 1] == ARGV[6] then keys[#keys + 1] = catalog[i] end
+  end
+  table.sort(keys, sorts_before)
+
+  local last_key, last_score, last_member = '', nil, nil
+  if cursor ~= '' then last_key, last_score, last_member = unpack_from('>Hc0Hc0Hc0', cursor) end
+  for _, key in ipairs(keys) do
+    if #ids < limit and not sorts_before(key, last_key) then
+      local rank = key == last_key and rank_after(key, last_score, last_member) or 0
+      local entries = call('ZRANGE', key, rank, rank + limit - #ids - 1, 'WITHSCORES')
+      for i = 1, #entries, 2 do ids[#ids + 1] = id_of(entries[i]) end
+      if #ids == limit then
+        local member, score = entries[#entries - 1], entries[#entries]
+        next_cursor = pack('>Hc0Hc0Hc0', #key, key, #score, score, #member, member)
+      end
+    end
+  end
+end
+
+function filters.expired()
+  for _, name in ipairs(call('HVALS', catalog_of(RUNNING))) do
+    if #ids >= limit then break end
+    local index = index_for(name, RUNNING)
+    local members = call('ZRANGE', index.key, '-inf', text_of(now), 'BYSCORE', 'LIMIT', 0, limit - #ids)
+    local records, damaged = read_indexed(index, members, {})
+    for i = 1, #records do ids[#ids + 1] = records[i].id end
+    for i = 1, #damaged do corrupt_ids[#corrupt_ids + 1] = damaged[i] end
+  end
+  flush()
+end
+
+filters[filter]()
+local payloads = with_payloads and read_each(PAYLOADS, ids) or {}
+return { { ids, read_each(STATES, ids), payloads }, next_cursor, corrupt_ids }

@@ -1,0 +1,193 @@
+//! The Redis store. Each operation is one script, so each is atomic and takes one round trip.
+
+mod address;
+mod checks;
+mod codec;
+mod error;
+mod link;
+mod scripts;
+mod signal;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use redis::{Cmd, Value};
+
+use self::address::Address;
+use self::codec::PackedWrites;
+use self::link::Link;
+use self::signal::Signal;
+use super::format::Migrations;
+use super::{
+    Cell, Count, Filter, Identity, Lane, LaneSurvey, Migration, Outcome, Page, Query, Store,
+    StoreError, StoreErrorKind, Survey, Write,
+};
+use crate::record::{Name, NodeId, Timestamp};
+
+pub(super) struct RedisStore {
+    address: Address,
+    migrations: Migrations,
+    opened: Option<Opened>,
+}
+
+struct Opened {
+    link: Link,
+    prefix: String,
+    node: NodeId,
+    signal: OnceLock<Signal>,
+}
+
+impl RedisStore {
+    pub fn new(url: &str, further: &[Migration]) -> Result<Self, StoreError> {
+        let migrations = Migrations::new(scripts::MIGRATIONS, further);
+        Ok(Self { address: Address::parse(url)?, migrations, opened: None })
+    }
+
+    fn opened(&self) -> Result<&Opened, StoreError> {
+        self.opened.as_ref().ok_or_else(StoreError::not_opened)
+    }
+
+    fn report_corrupt(&self, ids: Vec<Value>) {
+        for id in ids.into_iter().filter_map(codec::task_id) {
+            let store = &self.address.label;
+            tracing::error!(store, %id, "the stored record is corrupt; the task is now failed");
+        }
+    }
+}
+
+/// The braces make a cluster keep a namespace in one slot, so the name itself must have none.
+fn key_prefix(namespace: &str) -> String {
+    let escaped = namespace.replace('%', "%25").replace('{', "%7B").replace('}', "%7D");
+    format!("{{{escaped}}}:durable:")
+}
+
+fn name(raw: &[u8]) -> Name {
+    String::from_utf8_lossy(raw).into_owned().into()
+}
+
+#[async_trait]
+impl Store for RedisStore {
+    fn label(&self) -> String {
+        self.address.label.clone()
+    }
+
+    async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
+        let prefix = key_prefix(&identity.namespace);
+        let client = self.address.client.clone();
+        let link = Link::new(client, self.label(), self.migrations.clone(), &prefix, timeout);
+        link.connection().await?;
+        self.opened = Some(Opened { link, prefix, node: identity.node, signal: OnceLock::new() });
+        Ok(())
+    }
+
+    async fn commit(&self, writes: Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
+        let Opened { link, node, .. } = self.opened()?;
+        let packed = PackedWrites::new(&writes);
+        let arguments = |command: &mut Cmd, refuse_inserts: bool| {
+            command
+                .arg(self.migrations.latest())
+                .arg(&node.0.to_be_bytes()[..])
+                .arg(refuse_inserts);
+            command
+                .arg(&packed.writes)
+                .arg(packed.ids.len())
+                .arg(&packed.ids)
+                .arg(&packed.payloads);
+        };
+        let reply = match link.call(&scripts::COMMIT, |command| arguments(command, false)).await {
+            Err(error) if error.kind() == StoreErrorKind::Full => {
+                link.call(&scripts::COMMIT_WHEN_FULL, |command| arguments(command, true)).await
+            }
+            reply => reply,
+        };
+        let (letters, values, corrupt): (Vec<u8>, Vec<Value>, Vec<Value>) = reply?;
+        self.report_corrupt(corrupt);
+        codec::outcomes(&letters, values).ok_or_else(error::unexpected_reply)
+    }
+
+    async fn survey(&self) -> Result<Survey, StoreError> {
+        type Lanes = Vec<(Vec<u8>, i8, u8, u64, usize)>;
+        type Cells = Vec<(Vec<u8>, u64, Vec<u8>)>;
+        let (now, lanes, running, cells): (u64, Lanes, Vec<(Vec<u8>, u64)>, Cells) =
+            self.opened()?.link.call(&scripts::SURVEY, |_| {}).await?;
+        let lanes = lanes.into_iter().map(|(raw, priority, crashes, first_due, due)| LaneSurvey {
+            lane: Lane { name: name(&raw), priority, crashes },
+            first_due: Timestamp::from_millis(first_due),
+            due: due.min(LaneSurvey::MANY),
+        });
+        let cells = cells.into_iter().map(|(raw, version, value)| Cell {
+            name: name(&raw),
+            version,
+            value: value.into(),
+        });
+        Ok(Survey {
+            now: Timestamp::from_millis(now),
+            lanes: lanes.collect(),
+            running: running.into_iter().map(|(raw, tasks)| (name(&raw), tasks)).collect(),
+            cells: cells.collect(),
+        })
+    }
+
+    async fn find(&self, query: Query) -> Result<Page, StoreError> {
+        let (filter, values): (_, Vec<Vec<u8>>) = match &query.filter {
+            Filter::Ids(ids) => ("ids", ids.iter().map(|id| id.as_bytes().to_vec()).collect()),
+            Filter::Key(key) if key.len() >= u16::MAX.into() => return Ok(Page::default()),
+            Filter::Key(key) => ("key", vec![codec::marked(key)]),
+            Filter::Status(status, name) => {
+                let code = codec::status_code(*status).to_string().into_bytes();
+                let name = name.iter().map(|name| name.as_bytes().to_vec());
+                ("status", std::iter::once(code).chain(name).collect())
+            }
+            Filter::Abandoned { or_expired: true } => ("expired", Vec::new()),
+            // Redis can't tell a dead node from a slow one.
+            Filter::Abandoned { or_expired: false } => return Ok(Page::default()),
+        };
+        let arguments = |command: &mut Cmd| {
+            let limit = query.limit.min(i32::MAX as usize);
+            let cursor = query.after.as_deref().unwrap_or_default();
+            command.arg(filter).arg(query.payloads).arg(limit).arg(cursor).arg(&values);
+        };
+        let (found, next, corrupt): (Value, Option<Vec<u8>>, Vec<Value>) =
+            self.opened()?.link.call(&scripts::FIND, arguments).await?;
+        self.report_corrupt(corrupt);
+        let records = codec::records(found).ok_or_else(error::unexpected_reply)?;
+        Ok(Page { records, next: next.map(Into::into) })
+    }
+
+    async fn counts(&self) -> Result<Vec<Count>, StoreError> {
+        let indexes: Vec<(Vec<u8>, u8, u64)> =
+            self.opened()?.link.call(&scripts::COUNTS, |_| {}).await?;
+        let mut tally = BTreeMap::new();
+        for (raw, code, tasks) in indexes.into_iter().filter(|&(_, _, tasks)| tasks > 0) {
+            let status = codec::status_of(code).ok_or_else(error::unexpected_reply)?;
+            *tally.entry((name(&raw), status)).or_default() += tasks;
+        }
+        Ok(tally.into_iter().map(|((name, status), tasks)| Count { name, status, tasks }).collect())
+    }
+
+    async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {
+        let arguments = |command: &mut Cmd| {
+            command.arg(nth);
+        };
+        let millis: Option<u64> =
+            self.opened()?.link.call(&scripts::FINISH_TIME, arguments).await?;
+        Ok(millis.map(Timestamp::from_millis))
+    }
+
+    async fn changed(&self) {
+        let Some(Opened { prefix, node, signal, .. }) = &self.opened else {
+            return std::future::pending().await;
+        };
+        let listen = || Signal::listen(self.address.client.clone(), format!("{prefix}due"), *node);
+        signal.get_or_init(listen).next().await;
+    }
+
+    async fn close(&self) {
+        if let Some(opened) = &self.opened {
+            opened.signal.get().inspect(|signal| signal.stop());
+            opened.link.disconnect();
+        }
+    }
+}

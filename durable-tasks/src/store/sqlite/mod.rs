@@ -1,0 +1,158 @@
+//! The embedded store: one SQLite file, which the processes of one machine may share.
+
+mod cell;
+mod commit;
+mod error;
+mod location;
+mod open;
+mod presence;
+mod read;
+mod row;
+mod slot;
+mod thread;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rusqlite::Connection;
+
+use self::location::Location;
+use self::presence::Presence;
+use self::thread::ConnectionThread;
+use super::format::Migrations;
+use super::{
+    Count, Filter, Identity, Migration, Outcome, Page, Query, Store, StoreError, Survey, Write,
+};
+use crate::record::{NodeId, Timestamp};
+
+pub(super) struct SqliteStore {
+    location: Location,
+    migrations: Migrations,
+    opened: Option<Opened>,
+}
+
+struct Opened {
+    scope: Arc<Scope>,
+    writer: ConnectionThread,
+    /// For the short reads that running tasks depends on.
+    reader: ConnectionThread,
+    /// For reads that grow with the table, which must not hold up the others.
+    scanner: ConnectionThread,
+}
+
+/// What every statement is made in the name of.
+struct Scope {
+    namespace: String,
+    node: NodeId,
+    format: u32,
+    presence: Option<Presence>,
+}
+
+impl SqliteStore {
+    pub fn new(after_scheme: &str, further: &[Migration]) -> Result<Self, StoreError> {
+        Ok(Self {
+            location: Location::parse(after_scheme)?,
+            migrations: Migrations::new(open::MIGRATIONS, further),
+            opened: None,
+        })
+    }
+
+    async fn on<T: Send + 'static>(
+        &self,
+        thread: fn(&Opened) -> &ConnectionThread,
+        work: impl FnOnce(&mut Connection, &Scope) -> error::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let opened = self.opened.as_ref().ok_or_else(StoreError::not_opened)?;
+        let scope = Arc::clone(&opened.scope);
+        thread(opened).call(move |connection| work(connection, &scope)).await
+    }
+}
+
+impl Opened {
+    fn new(
+        location: &Location,
+        migrations: &Migrations,
+        Identity { namespace, node }: Identity,
+        timeout: Duration,
+    ) -> error::Result<Self> {
+        let writer = open::writer(location, migrations, timeout)?;
+        let writer = ConnectionThread::spawn("sqlite-writer", writer)?;
+        let (reader, scanner, presence) = match location {
+            // A database in memory belongs to one connection.
+            Location::Memory => (writer.clone(), writer.clone(), None),
+            Location::File(path) => (
+                ConnectionThread::spawn("sqlite-reader", open::connect(path)?)?,
+                ConnectionThread::spawn("sqlite-scanner", open::connect(path)?)?,
+                Some(Presence::announce(path, node).map_err(|error| {
+                    StoreError::misconfigured(format!(
+                        "can't lock a file in the folder {}-nodes ({error}); \
+                         this user must be able to create and write that folder",
+                        path.display()
+                    ))
+                })?),
+            ),
+        };
+        let scope = Arc::new(Scope { namespace, node, format: migrations.latest(), presence });
+        Ok(Self { scope, writer, reader, scanner })
+    }
+}
+
+#[async_trait]
+impl Store for SqliteStore {
+    fn label(&self) -> String {
+        self.location.label()
+    }
+
+    async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
+        let (location, migrations) = (self.location.clone(), self.migrations.clone());
+        let opening = move || Opened::new(&location, &migrations, identity, timeout);
+        let opened = tokio::task::spawn_blocking(opening)
+            .await
+            .map_err(|error| StoreError::unavailable(format!("opening was cut short: {error}")))?;
+        self.opened = Some(opened.map_err(|failure| failure.0)?);
+        Ok(())
+    }
+
+    async fn commit(&self, writes: Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
+        self.on(|it| &it.writer, move |db, scope| commit::commit(db, scope, &writes)).await
+    }
+
+    async fn survey(&self) -> Result<Survey, StoreError> {
+        self.on(|it| &it.reader, read::survey).await
+    }
+
+    async fn find(&self, query: Query) -> Result<Page, StoreError> {
+        let thread: fn(&Opened) -> &ConnectionThread = match query.filter {
+            Filter::Status(..) => |it| &it.scanner,
+            _ => |it| &it.reader,
+        };
+        self.on(thread, move |db, scope| read::find(db, scope, &query)).await
+    }
+
+    async fn counts(&self) -> Result<Vec<Count>, StoreError> {
+        self.on(|it| &it.scanner, read::counts).await
+    }
+
+    async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {
+        self.on(|it| &it.scanner, move |db, scope| read::finish_time(db, scope, nth)).await
+    }
+
+    async fn close(&self) {
+        let withdraw = |connection: &mut Connection, scope: &Scope| {
+            let Some(presence) = &scope.presence else { return Ok(()) };
+            presence.withdraw();
+            let mut gone = presence.dead_nodes();
+            gone.insert(scope.node);
+            read::forget_nodes_without_leases(connection, scope, &mut gone)
+        };
+        // On the writer, so that it follows every commit. A file left behind is removed later.
+        let _ = self.on(|it| &it.writer, withdraw).await;
+        if let Some(opened) = &self.opened {
+            // The last connection to close folds the log into the database file.
+            for thread in [&opened.scanner, &opened.reader, &opened.writer] {
+                thread.close().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Opening a database: its settings and its migrations.
+
+use std::path::Path;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::error::{Failure, Result};
+use super::location::Location;
+use crate::store::format::{Format, Migrations};
+use crate::store::{Migration, StoreError, StoreErrorKind};
+
+pub(super) const MIGRATIONS: &[Migration] =
+    &[Migration { script: include_str!("sql/migration_1.sql"), locks_out_older: true }];
+
+/// Opens the connection that writes, on a database that it has brought to the latest format.
+pub(super) fn writer(
+    location: &Location,
+    migrations: &Migrations,
+    timeout: Duration,
+) -> Result<Connection> {
+    let mut connection = match location {
+        Location::Memory => Connection::open_in_memory()?,
+        Location::File(path) => {
+            check_path(path)?;
+            connect(path)?
+        }
+    };
+    connection.busy_handler(Some(wait_for_lock))?;
+
+    // The switch to WAL fails at once, without asking the busy handler, if another process has
+    // the file locked. So the waiting is done here.
+    let started = Instant::now();
+    loop {
+        match configure(&connection, location).and_then(|()| migrate(&mut connection, migrations)) {
+            Err(Failure(error))
+                if error.kind() == StoreErrorKind::Unavailable && started.elapsed() < timeout =>
+            {
+                sleep(Duration::from_millis(rand::random_range(1..10)));
+            }
+            result => return result.map(|()| connection),
+        }
+    }
+}
+
+pub(super) fn connect(path: &Path) -> Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.set_prepared_statement_cache_capacity(64);
+    Ok(connection)
+}
+
+fn check_path(path: &Path) -> Result<()> {
+    let problem = match path.parent() {
+        Some(folder) if !folder.is_dir() => {
+            format!("the folder {} doesn't exist; create it, or correct the URL", folder.display())
+        }
+        _ if path.is_dir() => "that is a folder; add a file name, such as tasks.db".to_owned(),
+        _ => return Ok(()),
+    };
+    Err(StoreError::misconfigured(problem).into())
+}
+
+/// SQLite's own handler backs off to 100 ms between tries, so a busy process could starve another.
+/// This one tries often, and gives up after about 100 ms: the committer decides how long to go on.
+fn wait_for_lock(tries: i32) -> bool {
+    sleep(Duration::from_micros(250));
+    tries < 300
+}
+
+fn configure(connection: &Connection, location: &Location) -> Result<()> {
+    let mode: String = connection.query_row("PRAGMA journal_mode = WAL", [], |row| row.get(0))?;
+    if mode != "wal" && *location != Location::Memory {
+        let problem = "this file system can't hold a write-ahead log; use a local disk";
+        return Err(StoreError::misconfigured(problem).into());
+    }
+    // A plain fsync on macOS stops at the drive's cache; `fullfsync` does nothing elsewhere.
+    Ok(connection.execute_batch(
+        "PRAGMA synchronous = FULL;
+         PRAGMA fullfsync = ON;
+         PRAGMA temp_store = MEMORY;
+         PRAGMA journal_size_limit = 67108864;",
+    )?)
+}
+
+fn migrate(connection: &mut Connection, migrations: &Migrations) -> Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    transaction.execute_batch(include_str!("sql/format.sql"))?;
+    while let Some((script, next)) = migrations.next(stored_format(&transaction)?)? {
+        transaction.execute_batch(script)?;
+        transaction.execute(
+            "UPDATE durable_tasks_format SET version = ?1, min_version = ?2",
+            (next.version, next.min_version),
+        )?;
+        tracing::info!(version = next.version, "migrating the SQLite store");
+    }
+    Ok(transaction.commit()?)
+}
+
+pub(super) fn stored_format(connection: &Connection) -> Result<Format> {
+    Ok(connection
+        .prepare_cached("SELECT version, min_version FROM durable_tasks_format")?
+        .query_row([], |row| Ok(Format { version: row.get(0)?, min_version: row.get(1)? }))?)
+}

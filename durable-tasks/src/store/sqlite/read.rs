@@ -1,0 +1,211 @@
+//! Surveys, queries and counts.
+
+use std::collections::{BTreeMap, HashSet};
+
+use rusqlite::{Connection, OptionalExtension, Params};
+
+use super::error::Result;
+use super::presence::Presence;
+use super::row::{self, format_time, select_records};
+use super::{Scope, cell};
+use crate::record::{Name, NodeId, Record, Status, TaskId, Timestamp};
+use crate::store::{Count, Filter, Lane, LaneSurvey, Page, Query, StoreError, Survey};
+
+pub(super) fn survey(connection: &mut Connection, scope: &Scope) -> Result<Survey> {
+    let snapshot = connection.transaction()?;
+    let running = count_by_name(&snapshot, scope, Status::Running)?;
+    // Read after the snapshot began, so that a task inserted as due now is seen as due.
+    let now = row::now();
+    let lanes = lanes(&snapshot, scope, now)?;
+    Ok(Survey { now, lanes, running, cells: cell::all(&snapshot, scope)? })
+}
+
+fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<LaneSurvey>> {
+    let mut next_lane = connection.prepare_cached(include_str!("sql/next_lane.sql"))?;
+    let mut count_due = connection.prepare_cached(concat!(
+        "SELECT count(*) FROM (SELECT 1 ",
+        include_str!("sql/due.sql"),
+        "LIMIT ?6 + 0)", // A bare parameter here would make SQLite plan again at each call.
+    ))?;
+    let now_text = format_time(now);
+    let mut lanes = Vec::new();
+    // The name stays raw, so that one that isn't UTF-8 can't send the walk in a circle.
+    let (mut raw_name, mut priority, mut crashes) = (Vec::new(), i8::MIN, 0_i16);
+    loop {
+        let found = next_lane.query_row((&scope.namespace, &raw_name, priority, crashes), |row| {
+            let name = row.get_ref(0)?;
+            let lane = Lane { name: row::name(name), priority: row.get(1)?, crashes: row.get(2)? };
+            Ok((name.as_bytes()?.to_vec(), lane, row::parse_time(row.get_ref(3)?)))
+        });
+        let Some((name, lane, first_due)) = found.optional()? else {
+            return Ok(lanes);
+        };
+        let many = row::count(LaneSurvey::MANY);
+        let values = (&scope.namespace, &lane.name, lane.priority, lane.crashes, &now_text, many);
+        let due = count_due.query_row(values, |row| row.get::<_, u32>(0))? as usize;
+        (raw_name, priority, crashes) = (name, lane.priority, i16::from(lane.crashes) + 1);
+        lanes.push(LaneSurvey { lane, first_due, due });
+    }
+}
+
+/// For a status that has an index of its own, named after it.
+fn count_by_name(
+    connection: &Connection,
+    scope: &Scope,
+    status: Status,
+) -> Result<Vec<(Name, u64)>> {
+    // Grouping in the order of the index needs no sort.
+    let groups = if status == Status::Pending { "blocked, task_class" } else { "task_class" };
+    let mut statement = connection.prepare_cached(&format!(
+        "SELECT task_class, count(*) FROM durable_tasks INDEXED BY durable_tasks_{status}
+         WHERE status = '{status}' AND namespace = ?1 GROUP BY {groups}"
+    ))?;
+    let counts = statement.query_map([&scope.namespace], |row| {
+        Ok((row::name(row.get_ref(0)?), row.get::<_, i64>(1)?.unsigned_abs()))
+    })?;
+    Ok(counts.collect::<rusqlite::Result<_>>()?)
+}
+
+pub(super) fn counts(connection: &mut Connection, scope: &Scope) -> Result<Vec<Count>> {
+    let snapshot = connection.transaction()?;
+    let mut tally = BTreeMap::<(Name, Status), u64>::new();
+    for status in [Status::Pending, Status::Running, Status::Failed] {
+        for (name, tasks) in count_by_name(&snapshot, scope, status)? {
+            *tally.entry((name, status)).or_default() += tasks;
+        }
+    }
+    // That index is in order of time, and tallying here is faster than SQLite's sort.
+    let mut finished = snapshot
+        .prepare_cached(concat!("SELECT task_class, status ", include_str!("sql/finished.sql")))?;
+    let mut rows = finished.query([&scope.namespace])?;
+    while let Some(row) = rows.next()? {
+        *tally.entry((row::name(row.get_ref(0)?), row::status(row.get_ref(1)?))).or_default() += 1;
+    }
+    Ok(tally.into_iter().map(|((name, status), tasks)| Count { name, status, tasks }).collect())
+}
+
+pub(super) fn finish_time(
+    connection: &Connection,
+    scope: &Scope,
+    nth: u64,
+) -> Result<Option<Timestamp>> {
+    let mut statement = connection.prepare_cached(concat!(
+        "SELECT update_time ",
+        include_str!("sql/finished.sql"),
+        "ORDER BY update_time DESC LIMIT 1 OFFSET ?2 - 1",
+    ))?;
+    let values = (&scope.namespace, row::count(nth));
+    Ok(statement.query_row(values, |row| Ok(row::parse_time(row.get_ref(0)?))).optional()?)
+}
+
+/// Selects records in the namespace `?1`, with their payloads if `?2`.
+macro_rules! find {
+    ($clauses:literal) => {
+        select_records!("iif(?2, task_data, NULL)", concat!("FROM durable_tasks ", $clauses))
+    };
+}
+
+pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) -> Result<Page> {
+    let &Query { limit, payloads, .. } = query;
+    let after = match query.after.as_deref() {
+        None => i64::MIN,
+        Some(cursor) => i64::from_be_bytes(cursor.try_into().map_err(|_| {
+            StoreError::misconfigured("that cursor isn't this store's; start from the first page")
+        })?),
+    };
+    let namespace = &scope.namespace;
+    let records = match &query.filter {
+        Filter::Ids(ids) => return by_ids(connection, scope, ids, payloads).map(last_page),
+        Filter::Abandoned { or_expired } => {
+            return abandoned(connection, scope, query, *or_expired).map(last_page);
+        }
+        Filter::Key(key) => select(
+            connection,
+            find!("WHERE namespace = ?1 AND task_key = ?3 AND seq > ?4 ORDER BY seq"),
+            (namespace, payloads, key, after),
+            limit,
+        )?,
+        Filter::Status(status, name) => select(
+            connection,
+            find!(
+                "WHERE namespace = ?1 AND status = ?3 AND task_class = ifnull(?4, task_class)
+                 AND seq > ?5 ORDER BY seq"
+            ),
+            (namespace, payloads, status.as_str(), name, after),
+            limit,
+        )?,
+    };
+    let last_row = records.last().filter(|_| records.len() == limit).and_then(|last| last.row);
+    Ok(Page { records, next: last_row.map(|row| row.to_be_bytes().to_vec().into()) })
+}
+
+fn last_page(records: Vec<Record>) -> Page {
+    Page { records, next: None }
+}
+
+fn select(
+    connection: &Connection,
+    sql: &str,
+    values: impl Params,
+    limit: usize,
+) -> Result<Vec<Record>> {
+    let mut statement = connection.prepare_cached(sql)?;
+    let records = statement.query_map(values, |row| Ok(row::decode(row)?.0))?;
+    Ok(records.take(limit).collect::<rusqlite::Result<_>>()?)
+}
+
+fn by_ids(
+    connection: &mut Connection,
+    scope: &Scope,
+    ids: &[TaskId],
+    payloads: bool,
+) -> Result<Vec<Record>> {
+    let snapshot = connection.transaction()?;
+    let mut records = Vec::new();
+    for id in ids {
+        let values = (&scope.namespace, payloads, id.to_string());
+        records.extend(select(&snapshot, find!("WHERE namespace = ?1 AND id = ?3"), values, 1)?);
+    }
+    Ok(records)
+}
+
+fn abandoned(
+    connection: &Connection,
+    scope: &Scope,
+    query: &Query,
+    or_expired: bool,
+) -> Result<Vec<Record>> {
+    let mut dead = scope.presence.as_ref().map(Presence::dead_nodes).unwrap_or_default();
+    forget_nodes_without_leases(connection, scope, &mut dead)?;
+    let dead = serde_json::Value::from_iter(dead.iter().map(|node| node.0)).to_string();
+    let expired_at = or_expired.then(|| format_time(row::now()));
+    select(
+        connection,
+        find!(
+            "INDEXED BY durable_tasks_running WHERE status = 'running' AND namespace = ?1
+             AND (ifnull(lease_time, '') <= ?3 OR lease_owner IN (SELECT value FROM json_each(?4)))"
+        ),
+        (&scope.namespace, query.payloads, expired_at, dead),
+        query.limit,
+    )
+}
+
+/// Removes the files of those of the `dead` that hold nothing in any namespace.
+pub(super) fn forget_nodes_without_leases(
+    connection: &Connection,
+    scope: &Scope,
+    dead: &mut HashSet<NodeId>,
+) -> Result<()> {
+    let Some(presence) = scope.presence.as_ref().filter(|_| !dead.is_empty()) else {
+        return Ok(());
+    };
+    let owners: HashSet<NodeId> = connection
+        .prepare_cached(
+            "SELECT DISTINCT lease_owner FROM durable_tasks INDEXED BY durable_tasks_running
+             WHERE status = 'running' AND lease_owner IS NOT NULL",
+        )?
+        .query_map([], |row| row.get(0).map(NodeId))?
+        .collect::<rusqlite::Result<_>>()?;
+    dead.extract_if(|node| !owners.contains(node)).for_each(|node| presence.forget(node));
+    Ok(())
+}

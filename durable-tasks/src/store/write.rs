@@ -1,0 +1,230 @@
+//! What a commit is made of.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::{Lane, StoreError};
+use crate::record::{Name, Record, State, Status, TaskId, Timestamp, Token, When};
+
+/// One change. Each is all or nothing, and has an [`Outcome`] of its own.
+#[derive(Clone)]
+pub enum Write {
+    /// Adds a task. Gives `Inserted`, or else the first that applies of `Exists`, `Stale` (the
+    /// guard), `Duplicate` and `Busy` (the slot). A store without room gives `Refused`.
+    Insert(Insert),
+    /// Replaces a task's state. Gives `Done` or `Stale`; on joining a slot, also `Duplicate` or
+    /// `Busy`.
+    Set(Set),
+    /// Makes the lease of a running task end this long from now. Gives `Done` or `Stale`.
+    Renew(Target, Duration),
+    /// Removes a task, which leaves its slot. Gives `Done` or `Stale`.
+    Delete(Target),
+    /// Changes a cell. Gives `Done` or `Stale`.
+    Cell(CellSwap),
+    /// Leases due tasks to this node. Gives `Claimed`.
+    Claim(Claim),
+    /// Removes old tasks that succeeded or were cancelled, and expired holds. Gives `Pruned`.
+    Prune(Prune),
+    /// Changes no task, but fails whenever a renewal would. Gives `Done`.
+    Heartbeat,
+}
+
+/// What became of one [`Write`].
+#[derive(Debug, Clone)]
+pub enum Outcome {
+    /// The change was made.
+    Done,
+    /// The task was added.
+    Inserted {
+        /// See [`Record::row`].
+        row: Option<i64>,
+    },
+    /// A task has this id already.
+    Exists {
+        /// That task's token, by which a node knows its own insert when it sends it twice.
+        token: Token,
+    },
+    /// This other task holds the unique slot.
+    Duplicate(TaskId),
+    /// The task can't be running, because it would have to wait in line for its slot.
+    Busy,
+    /// The task or cell is gone, or is no longer as the write expected.
+    Stale,
+    /// These tasks are now leased to this node, with their payloads, in the order of the takes.
+    Claimed(Vec<Record>),
+    /// This many tasks and holds were removed. Zero means that none is left to remove.
+    Pruned(usize),
+    /// The store won't take this write, though it took the rest of the batch.
+    Refused(StoreError),
+}
+
+/// The right to run a task for a while.
+#[derive(Debug, Clone, Copy)]
+pub struct Lease {
+    /// Must be shown by each later write for the run.
+    pub token: Token,
+    /// How long it lasts, by the store's clock.
+    pub duration: Duration,
+}
+
+/// A new task.
+#[derive(Clone)]
+pub struct Insert {
+    /// Its id.
+    pub id: TaskId,
+    /// Its name.
+    pub name: Name,
+    /// Its business key, compared as bytes.
+    pub key: Option<String>,
+    /// Its arguments, which a store keeps byte for byte and never parses.
+    pub payload: Bytes,
+    /// Its first state.
+    pub state: State,
+    /// When it falls due.
+    pub due: When,
+    /// This node's lease, given exactly when the status is running.
+    pub lease: Option<Lease>,
+    /// A slot to join.
+    pub slot: Option<Slot>,
+    /// A cell change that is made if and only if the insert is.
+    pub guard: Option<CellSwap>,
+}
+
+impl Insert {
+    /// A pending task that is due now, with no key, slot or guard.
+    pub fn new(id: TaskId, name: impl Into<Name>, payload: impl Into<Bytes>) -> Self {
+        Self {
+            id,
+            name: name.into(),
+            key: None,
+            payload: payload.into(),
+            state: State::default(),
+            due: When::NOW,
+            lease: None,
+            slot: None,
+            guard: None,
+        }
+    }
+}
+
+/// A task, as the writer last knew it. A write is `Stale` unless status and token still match.
+#[derive(Debug, Clone, Copy)]
+pub struct Target {
+    /// Its id.
+    pub id: TaskId,
+    /// See [`Record::row`].
+    pub row: Option<i64>,
+    /// The status that it must have.
+    pub status: Status,
+    /// The token that it must have.
+    pub token: Token,
+}
+
+impl From<&Record> for Target {
+    fn from(record: &Record) -> Self {
+        Self { id: record.id, row: record.row, status: record.state.status, token: record.token }
+    }
+}
+
+/// A task's next state. Its token, owner and lease stay as they are.
+#[derive(Debug, Clone)]
+pub struct Set {
+    /// The task.
+    pub target: Target,
+    /// If given, the write is `Stale` when the lease now ends later than this.
+    pub unless_renewed_past: Option<Timestamp>,
+    /// The new state.
+    pub state: State,
+    /// A new due time. Without one, the task keeps its place in its lane.
+    pub due: Option<When>,
+    /// What happens to its place in a slot.
+    pub slot: SlotChange,
+}
+
+impl Set {
+    /// Sets the state and nothing else.
+    #[must_use]
+    pub fn new(target: Target, state: State) -> Self {
+        Self { target, unless_renewed_past: None, state, due: None, slot: SlotChange::Keep }
+    }
+}
+
+/// A place that one task of a name holds at a time.
+#[derive(Debug, Clone)]
+pub struct Slot {
+    /// Which of the name's slots it is, compared as bytes.
+    pub key: String,
+    /// What a newcomer does when the slot is held.
+    pub rule: SlotRule,
+}
+
+/// What a newcomer does when its [`Slot`] is held.
+#[derive(Debug, Clone, Copy)]
+pub enum SlotRule {
+    /// It is a `Duplicate` of the holder.
+    Unique {
+        /// Keeps others out this long after joining, even if the task has left or is removed.
+        hold: Option<Duration>,
+    },
+    /// It waits in line, in the order of insertion. Until its turn it is in no lane.
+    Ordered,
+}
+
+/// What a [`Set`] does to the task's place in a slot.
+#[derive(Debug, Clone)]
+pub enum SlotChange {
+    /// Nothing.
+    Keep,
+    /// It gives its place up. If it was the holder, the next in line takes over in the same write.
+    Leave,
+    /// It joins this slot, unless it is in one already.
+    Join(Slot),
+}
+
+/// A compare-and-swap of the opaque bytes that a store keeps for a task name.
+#[derive(Debug, Clone)]
+pub struct CellSwap {
+    /// Whose cell it is.
+    pub name: Name,
+    /// The version that the cell must have; zero if it must not exist. A swap adds one.
+    pub version: u64,
+    /// The new content.
+    pub value: Bytes,
+}
+
+/// A request for due tasks.
+///
+/// A store that comes across a record that it can't read makes it `Failed`, with a reason and
+/// with its bytes intact, and carries on.
+#[derive(Debug, Clone)]
+pub struct Claim {
+    /// The lanes to take from, in order.
+    pub takes: Vec<Take>,
+    /// The claim ends with the task that brings its payloads to this size.
+    pub max_bytes: usize,
+    /// The lease that each task gets.
+    pub lease: Lease,
+}
+
+/// The part of a [`Claim`] that reads one lane, by due time and then by arrival.
+#[derive(Debug, Clone)]
+pub struct Take {
+    /// The lane.
+    pub lane: Lane,
+    /// The most tasks to take.
+    pub limit: usize,
+    /// A cell change to make first. If it is stale, nothing is taken from this lane.
+    pub guard: Option<CellSwap>,
+}
+
+/// A bounded removal of tasks that succeeded or were cancelled.
+#[derive(Debug, Clone, Copy)]
+pub struct Prune {
+    /// Only tasks that finished before this go.
+    pub before: Timestamp,
+    /// The most tasks to remove.
+    pub limit: usize,
+    /// The removal ends with the task that brings its payloads to this size.
+    pub max_bytes: usize,
+}

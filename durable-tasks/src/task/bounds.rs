@@ -1,0 +1,133 @@
+//! What each part of a task's signature must be, worded for the person who gets it wrong.
+//!
+//! The generated code assumes these bounds everywhere and proves them in one call, so a mistake
+//! gives one error. That call passes the user's own type as `At`, which puts the error on it.
+
+use std::error::Error;
+use std::fmt::Display;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::codec::Codec;
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be stored as a task's argument",
+    label = "must implement `Serialize`, `DeserializeOwned` and `Send`",
+    note = "add `#[derive(serde::Serialize, serde::Deserialize)]` to the type",
+    note = "if it is shared and not data, such as a client or a pool, mark the parameter `#[state]`; if it is the `Context`, mark it `#[context]`"
+)]
+pub trait Argument<At>: Serialize + DeserializeOwned + Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned + Send + 'static, At> Argument<At> for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be a task's argument, because a task moves between threads",
+    label = "must be `Send`",
+    note = "use `Arc` in place of `Rc`"
+)]
+pub trait CustomArgument<At>: Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Send + 'static, At> CustomArgument<At> for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be a task's `#[key]`",
+    label = "must implement `Display`",
+    note = "implement `Display` for the type, or put `#[key]` on a parameter such as an order number"
+)]
+pub trait Key<At>: Display {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display, At> Key<At> for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be `#[state]`, because each run gets a clone of it, on any thread",
+    label = "must be `Clone + Send + Sync`",
+    note = "derive `Clone` for the type, or wrap it in an `Arc`"
+)]
+pub trait Shared<At>: Clone + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static, At> Shared<At> for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "a `#[context]` parameter can't have the type `{Self}`",
+    label = "write `durable_tasks::Context`",
+    note = "for a value of your own, mark the parameter `#[state]`"
+)]
+pub trait IsContext<At>: Send + 'static {}
+
+/// The two forms of return type, whatever is in them.
+#[diagnostic::on_unimplemented(
+    message = "a task can't return `{Self}`",
+    label = "must be `()` or a `Result`",
+    note = "write `-> Result<{Self}, E>`, or return nothing"
+)]
+pub trait Shape: 'static {
+    type Output: Send + 'static;
+}
+
+impl Shape for () {
+    type Output = ();
+}
+
+impl<T: Send + 'static, E: 'static> Shape for Result<T, E> {
+    type Output = T;
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a task can't return `{Self}`",
+    label = "must be `()` or a `Result`",
+    note = "write `-> Result<{Self}, E>`, or return nothing"
+)]
+pub trait Returned<At, O>: Send + 'static {
+    const OUTPUT: Codec<O>;
+
+    fn into_result(self) -> Result<O, Box<dyn Error + Send + Sync>>;
+}
+
+impl<At> Returned<At, ()> for () {
+    const OUTPUT: Codec<()> = Codec::OUTPUT;
+
+    fn into_result(self) -> Result<(), Box<dyn Error + Send + Sync>> {
+        Ok(())
+    }
+}
+
+impl<T: Output, E: Failure, At> Returned<At, T> for Result<T, E> {
+    const OUTPUT: Codec<T> = Codec::OUTPUT;
+
+    fn into_result(self) -> Result<T, Box<dyn Error + Send + Sync>> {
+        self.map_err(Into::into)
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be stored as a task's output",
+    label = "the `Ok` type must implement `Serialize`, `DeserializeOwned` and `Send`",
+    note = "add `#[derive(serde::Serialize, serde::Deserialize)]` to the type"
+)]
+pub trait Output: Serialize + DeserializeOwned + Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned + Send + 'static> Output for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` can't be a task's error",
+    label = "the `Err` type must convert into `Box<dyn Error + Send + Sync>`",
+    note = "use a type that is `Error + Send + Sync`, or `Box<dyn Error + Send + Sync>`, `anyhow::Error` or `String`"
+)]
+pub trait Failure: Into<Box<dyn Error + Send + Sync>> + Send + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<E: Into<Box<dyn Error + Send + Sync>> + Send + 'static> Failure for E {}
+
+/// Nothing implements this.
+#[diagnostic::on_unimplemented(
+    message = "a task is not a future: `{Self}` runs only when it is submitted",
+    label = "can't be awaited",
+    note = "write `runtime.submit(task).await`, or in a unit test `durable_tasks::testing::run(task).await`"
+)]
+pub trait Awaitable {}

@@ -1,0 +1,122 @@
+//! Unit-testing a task's body, with no store and no retries.
+
+mod sink;
+
+use std::any::Any;
+use std::fmt;
+use std::future::{Future, IntoFuture};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use crate::registry::describe_missing;
+use crate::task::definition::Body;
+use crate::task::supplies::{States, Supplies};
+use crate::{Context, Runtime, Task, TaskId};
+
+/// Runs a task's function once, and gives what it returns.
+///
+/// ```
+/// use durable_tasks::{Context, durable_task, testing};
+///
+/// #[durable_task]
+/// async fn greet(name: String, #[state] greeting: String, #[context] context: Context) -> Result<String, String> {
+///     Ok(format!("{greeting}, {name} ({})", context.attempt()))
+/// }
+///
+/// # #[tokio::main] async fn main() {
+/// let returned = testing::run(greet("Kim".into())).state("Hello".to_owned()).attempt(3).await;
+/// assert_eq!(returned, Ok("Hello, Kim (3)".to_owned()));
+/// # }
+/// ```
+///
+/// The arguments go through JSON as they do in `submit`. The task's `timeout`, `on_error` and
+/// retries don't apply.
+///
+/// # Panics
+///
+/// To fail the test, awaiting it panics if the task does, if `submit` would refuse an argument, or
+/// if a `#[state]` value is missing.
+pub fn run<T: Task>(task: T) -> Run<T> {
+    Run { task, states: States::default(), id: TaskId::new(), attempt: 1, runtime: None }
+}
+
+/// A run that [`run`] has prepared. Await it.
+#[must_use = "the task runs only when this is awaited"]
+pub struct Run<T> {
+    task: T,
+    states: States,
+    id: TaskId,
+    attempt: u32,
+    runtime: Option<Runtime>,
+}
+
+impl<T: Task> Run<T> {
+    /// A value for the task's `#[state]` parameter of this type.
+    pub fn state<S: Clone + Send + Sync + 'static>(mut self, value: S) -> Self {
+        self.states.insert(value);
+        self
+    }
+
+    /// What [`Context::attempt`] gives. 1 by default.
+    pub fn attempt(mut self, attempt: u32) -> Self {
+        self.attempt = attempt;
+        self
+    }
+
+    /// What [`Context::id`] gives. A fresh id by default.
+    pub fn id(mut self, id: TaskId) -> Self {
+        self.id = id;
+        self
+    }
+
+    /// What [`Context::runtime`] gives. By default that is a runtime which accepts follow-up tasks
+    /// and neither keeps nor runs them.
+    pub fn runtime(mut self, runtime: &Runtime) -> Self {
+        self.runtime = Some(runtime.clone());
+        self
+    }
+
+    async fn bind(self) -> Result<Body<T::Return>, String> {
+        let Self { task, states, id, attempt, runtime } = self;
+        let definition = T::definition();
+        let (_, task) = definition
+            .arguments
+            .round_trip(&task, usize::MAX)
+            .map_err(|error| error.to_string())?;
+        let runtime = match runtime {
+            Some(runtime) => runtime,
+            None => {
+                let sink = Runtime::builder().custom_store(sink::Sink).submit_only();
+                sink.start().await.map_err(|error| error.to_string())?
+            }
+        };
+        let context = || -> Box<dyn Any> {
+            Box::new(Context { id, attempt, stop: Arc::default(), runtime: runtime.clone() })
+        };
+        (definition.bind)(task, &Supplies { states: &states, context: &context })
+            .map_err(|missing| describe_missing(&definition.options, &missing))
+    }
+}
+
+impl<T: Task<Return: Send>> IntoFuture for Run<T> {
+    type Output = T::Return;
+    type IntoFuture = Pin<Box<dyn Future<Output = T::Return> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async {
+            let body = self.bind().await;
+            match body.unwrap_or_else(|problem| panic!("can't run `{}`: {problem}", T::NAME)) {
+                Body::Async(future) => future.await,
+                Body::Blocking(function) => tokio::task::spawn_blocking(function)
+                    .await
+                    .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())),
+            }
+        })
+    }
+}
+
+impl<T: Task> fmt::Debug for Run<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("task", &T::NAME).finish_non_exhaustive()
+    }
+}
