@@ -25,6 +25,6 @@ impl<R: Shape> crate::Task for Uncompiled<R> {
     type Return = R;
 
     fn definition() -> &'static Definition<Self, R::Output, R> {
-        const { panic!("this task's #[durable_task] has an error") }
+        unreachable!("the attribute has emitted a compile error")
     }
 }
