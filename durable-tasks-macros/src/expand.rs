@@ -28,6 +28,10 @@ pub(crate) fn task(task: &TaskFn<'_>, options: &Options) -> TokenStream {
     let camel = function.ident.unraw().to_string().to_upper_camel_case();
     let underscore = if camel.starts_with(char::is_numeric) { "_" } else { "" };
     let krate = &options.krate;
+    let returned = match &function.output {
+        ReturnType::Type(_, returned) => quote!(#returned),
+        ReturnType::Default => quote!(()),
+    };
     let expansion = Expansion {
         task,
         options,
@@ -37,10 +41,7 @@ pub(crate) fn task(task: &TaskFn<'_>, options: &Options) -> TokenStream {
             "{underscore}{camel}Task",
             span = Span::call_site().located_at(function.ident.span())
         ),
-        returned: match &function.output {
-            ReturnType::Type(_, returned) => quote!(#returned),
-            ReturnType::Default => quote!(()),
-        },
+        returned,
         private: quote!(#krate::__private),
     };
 
@@ -142,7 +143,8 @@ impl Expansion<'_> {
         quote! {
             enum __DurableTask {}
 
-            #[allow(clippy::needless_pass_by_value, clippy::unnecessary_wraps, clippy::unused_async)]
+            #[allow(clippy::needless_pass_by_value, clippy::unnecessary_wraps)]
+            #[allow(clippy::unused_async, clippy::missing_const_for_fn)]
             impl __DurableTask { #function }
         }
     }
@@ -179,6 +181,10 @@ impl Expansion<'_> {
             #[serde(crate = "__serde", remote = "__Task")]
             #[allow(clippy::pedantic, clippy::nursery, clippy::restriction)]
             struct __Fields { #(#fields,)* }
+
+            #[allow(unused_imports)]
+            use #private::Underived as _;
+            impl #private::Underived for __Fields {}
         }
     }
 
@@ -216,39 +222,45 @@ impl Expansion<'_> {
             .iter()
             .filter(|it| matches!(it.role, Role::State))
             .map(|it| &it.input.ty);
-        let on_error = match &self.options.on_error {
-            Some(path) => quote!(|__returned| #private::apply_on_error(__returned, #path)),
-            None => quote!(|_| ::core::option::Option::None),
-        };
+        let takes_context = self.task.parameters.iter().any(|it| matches!(it.role, Role::Context));
+        // Not an argument of `__define`: the compiler would blame it for a bad return type.
+        let on_error = self.options.on_error.as_ref().map(|path| {
+            quote!(__defined.0.on_error = |__returned| #private::apply_on_error(__returned, #path);)
+        });
         quote! {
             #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
-            const fn __define<#(#markers,)* __AtReturn, __Output>(
-                __on_error: fn(&#returned) -> ::core::option::Option<#private::Retry>,
-            ) -> #private::Definition<#ty, __Output, #returned>
+            const fn __define<__AtReturn, #(#markers),*>() -> (#private::Definition<#ty, #returned>, #private::Entry)
             where
-                #(#types: #private::#traits<#markers>,)*
-                #returned: #private::Returned<__AtReturn, __Output>,
+                #(for<'__any> #types: #private::#traits<#markers>,)*
+                for<'__any> #returned: #private::Returned<__AtReturn>,
             {
-                #private::Definition {
+                let __definition = #private::Definition {
                     options: #options,
-                    arguments: #private::Codec {
+                    arguments: #private::Codec::<#ty> {
                         check: |__task, __check| __Fields::serialize(__task, __check),
                         write: |__task, __writer| __Fields::serialize(__task, __writer),
                         read: |__reader| __Fields::deserialize(__reader),
                         subject: #subject,
                     },
-                    output: <#returned as #private::Returned<__AtReturn, __Output>>::OUTPUT,
+                    write_output: <#returned as #private::Returned<__AtReturn>>::write,
+                    read_output: <#returned as #private::Returned<__AtReturn>>::read,
                     key: #key,
                     states: || ::std::vec![#(#private::StateType::of::<#states>()),*],
+                    takes_context: #takes_context,
                     bind: #bind,
-                    on_error: __on_error,
-                    into_result: <#returned as #private::Returned<__AtReturn, __Output>>::into_result,
-                }
+                    on_error: |_| ::core::option::Option::None,
+                };
+                (__definition, #private::Entry::of::<#ty>())
             }
 
-            #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
-            static __DEFINITION: #private::Definition<#ty, <#returned as #private::Shape>::Output, #returned> =
-                __define::<#(#types,)* #returned, _>(#on_error);
+            #[allow(unused_mut, clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
+            static __DEFINED: (#private::Definition<#ty, #returned>, #private::Entry) = {
+                let mut __defined = __define::<#returned, #(#types),*>();
+                #on_error
+                __defined
+            };
+
+            #private::inventory::submit!(&__DEFINED.1);
         }
     }
 
@@ -338,13 +350,17 @@ impl Expansion<'_> {
         let Self { ty, name, returned, private, .. } = self;
         let (krate, type_name) = (&self.options.krate, ty.to_string());
         quote! {
-            impl #krate::Task for #ty where for<'__any> #ty: ::core::marker::Send {
+            impl #krate::Task for #ty
+            where
+                for<'__any> #ty: ::core::marker::Send,
+                for<'__any> #returned: #private::Shape,
+            {
                 const NAME: &'static str = #name;
                 type Output = <#returned as #private::Shape>::Output;
                 type Return = #returned;
 
-                fn definition() -> &'static #private::Definition<Self, Self::Output, Self::Return> {
-                    &__DEFINITION
+                fn definition() -> &'static #private::Definition<Self, #returned> {
+                    &__DEFINED.0
                 }
             }
 
@@ -353,19 +369,6 @@ impl Expansion<'_> {
                     __formatter.debug_struct(#type_name).finish_non_exhaustive()
                 }
             }
-
-            // It never applies. It is here to word the error for a task that is awaited.
-            #[doc(hidden)]
-            impl ::core::future::IntoFuture for #ty where for<'__any> #ty: #private::Awaitable {
-                type Output = #returned;
-                type IntoFuture = ::core::future::Pending<#returned>;
-
-                fn into_future(self) -> Self::IntoFuture {
-                    ::core::future::pending()
-                }
-            }
-
-            #private::inventory::submit!(#private::Entry::of::<#ty>());
         }
     }
 }

@@ -3,7 +3,7 @@
 //! Put [`#[durable_task]`](durable_task) on a function, and [`submit`](Runtime::submit) a call of
 //! it. The task runs in a bounded pool, and survives a full pool, a shutdown and a crash.
 //!
-//! ```
+//! ```standalone_crate
 //! use durable_tasks::{Runtime, durable_task};
 //!
 //! #[durable_task]

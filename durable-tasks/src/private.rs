@@ -5,13 +5,11 @@ use std::marker::PhantomData;
 pub use {inventory, serde};
 
 pub use crate::registry::Entry;
-pub use crate::task::bounds::{
-    Argument, Awaitable, CustomArgument, IsContext, Key, Returned, Shape, Shared,
-};
+pub use crate::task::Options;
+pub use crate::task::bounds::{Argument, CustomArgument, IsContext, Key, Returned, Shape, Shared};
 pub use crate::task::codec::{Codec, Subject};
 pub use crate::task::definition::{Body, Definition, apply_on_error};
 pub use crate::task::supplies::{Missing, StateType, Supplies};
-pub use crate::task::{Options, Retry};
 
 impl<At> IsContext<At> for crate::Context {}
 
@@ -24,7 +22,19 @@ impl<R: Shape> crate::Task for Uncompiled<R> {
     type Output = R::Output;
     type Return = R;
 
-    fn definition() -> &'static Definition<Self, R::Output, R> {
+    fn definition() -> &'static Definition<Self, R> {
         unreachable!("the attribute has emitted a compile error")
+    }
+}
+
+/// Stands in for the functions that serde's derives leave out after they have reported a bad
+/// `#[serde(..)]`. Where those exist, they are inherent and come first.
+pub trait Underived {
+    fn serialize<T, S: serde::Serializer>(_: &T, _: S) -> Result<S::Ok, S::Error> {
+        Err(serde::ser::Error::custom("not derived"))
+    }
+
+    fn deserialize<'de, T, D: serde::Deserializer<'de>>(_: D) -> Result<T, D::Error> {
+        Err(serde::de::Error::custom("not derived"))
     }
 }

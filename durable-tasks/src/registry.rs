@@ -17,10 +17,12 @@ use crate::task::{Options, Retry, Task};
 pub struct Entry {
     options: fn() -> &'static Options,
     states: fn() -> Vec<StateType>,
-    decode: fn(&[u8]) -> Result<Box<dyn Runnable>, CodecError>,
+    decode: fn(&[u8]) -> Decoded,
 }
 
-inventory::collect!(Entry);
+type Decoded = Result<Box<dyn Runnable>, CodecError>;
+
+inventory::collect!(&'static Entry);
 
 impl Entry {
     #[must_use]
@@ -36,7 +38,7 @@ impl Entry {
         (self.options)()
     }
 
-    pub(crate) fn decode(&self, json: &[u8]) -> Result<Box<dyn Runnable>, CodecError> {
+    pub(crate) fn decode(&self, json: &[u8]) -> Decoded {
         (self.decode)(json)
     }
 }
@@ -67,11 +69,9 @@ fn conclude<T: Task>(returned: T::Return, max_output: usize) -> Ending {
         .inspect_err(|_| tracing::error!(task = T::NAME, "on_error panicked; using the backoff"))
         .unwrap_or_default()
         .unwrap_or_default();
-    match (definition.into_result)(returned) {
-        Ok(output) => match definition.output.round_trip(&output, max_output) {
-            Ok((json, _)) => Ending::Succeeded((json != b"null").then(|| json.into())),
-            Err(error) => Ending::Failed { reason: error.to_string(), retry: Retry::Never },
-        },
+    match (definition.write_output)(returned, max_output) {
+        Ok(Ok(json)) => Ending::Succeeded((json != b"null").then(|| json.into())),
+        Ok(Err(error)) => Ending::Failed { reason: error.to_string(), retry: Retry::Never },
         Err(error) => Ending::Failed { reason: with_causes(&*error), retry },
     }
 }
@@ -141,7 +141,7 @@ pub(crate) fn describe_missing(options: &Options, Missing(state): &Missing) -> S
 
 /// In source order, because the order of linking would make messages vary.
 fn entries() -> Vec<&'static Entry> {
-    let mut entries: Vec<_> = inventory::iter::<Entry>.into_iter().collect();
+    let mut entries: Vec<_> = inventory::iter::<&Entry>.into_iter().copied().collect();
     entries.sort_by_key(|entry| (entry.options().file, entry.options().line));
     entries
 }

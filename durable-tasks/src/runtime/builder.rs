@@ -11,7 +11,7 @@ use crate::task::supplies::States;
 
 /// Sets a [`Runtime`] up. Only the store is required; [`start`](Self::start) checks the rest.
 ///
-/// ```
+/// ```standalone_crate
 /// # use durable_tasks::{Decision, Runtime};
 /// # #[tokio::main] async fn main() -> Result<(), durable_tasks::Error> {
 /// let tasks = Runtime::builder()

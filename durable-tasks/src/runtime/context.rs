@@ -48,7 +48,6 @@ impl Context {
     }
 
     /// The runtime, for submitting follow-up tasks.
-    #[must_use]
     pub fn runtime(&self) -> &Runtime {
         &self.runtime
     }

@@ -9,6 +9,7 @@ use super::results::{Mailbox, Verdict};
 use crate::error::{SHUT_DOWN, not_found};
 use crate::record::TaskId;
 use crate::task::Task;
+use crate::task::bounds::Shape;
 
 /// Where [`Runtime::submit`] put a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -128,7 +129,9 @@ fn read<T: Task>(verdict: Verdict) -> Result<T::Output, TaskError> {
         )));
     }
     let json = output.as_deref().unwrap_or(b"null");
-    definition.output.decode(json).map_err(|error| TaskError::Unreadable(error.to_string()))
+    let output = (definition.read_output)(json).map_err(|error| error.to_string());
+    let output = output.and_then(|it| it.into_output().ok_or("it has no output".to_owned()));
+    output.map_err(TaskError::Unreadable)
 }
 
 /// A mailbox that is open for as long as this lives.

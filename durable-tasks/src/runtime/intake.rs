@@ -157,6 +157,8 @@ impl Sent {
             let Call { id, name, key, .. } = &encoded.call;
             let may_have_landed = error.may_have_landed();
             tracing::error!(task = &**name, %id, key, %error, may_have_landed, "task handed back");
+            // They try the store together. Seat by seat, each would take a deadline of its own.
+            node.pool.dismiss_waiters();
         })?;
 
         let own_token = seat.as_ref().map(|&(_, token)| token);

@@ -136,6 +136,12 @@ impl Pool {
         seat
     }
 
+    /// Ends every wait for a seat, with none given.
+    pub fn dismiss_waiters(&self) {
+        let waiters = std::mem::take(&mut lock(&self.books).waiters);
+        drop(waiters);
+    }
+
     /// Counts a rejected task as backlog from now, so that no newcomer overtakes it.
     pub fn begin_spill(self: &Arc<Self>) -> Spill {
         let mut books = lock(&self.books);
@@ -208,15 +214,16 @@ impl Pool {
 
     /// Lets nothing more in or start. Returns the jobs that were waiting.
     pub fn close(self: &Arc<Self>) -> Vec<Job> {
-        let (waiting, _waiters) = self.update(|books| {
+        let waiting = self.update(|books| {
             books.closed = true;
             let mut waiting = books.evict(|_| true);
             if let Some(job) = books.waiting_to_run_alone.take() {
                 books.unsettled += 1;
                 waiting.push(job);
             }
-            (waiting, std::mem::take(&mut books.waiters))
+            waiting
         });
+        self.dismiss_waiters();
         waiting
     }
 

@@ -15,8 +15,8 @@ pub enum Decision {
     /// Store it. It is replayed when this or another node has room.
     #[default]
     Persist,
-    /// Make `submit` wait for room. It is stored instead if shutdown begins, or if a running task
-    /// submitted it, because workers that wait for workers could wait forever.
+    /// Make `submit` wait for room. It goes to the store instead if shutdown begins or the store
+    /// fails, and if a running task submitted it: workers that wait for workers could wait forever.
     Wait,
     /// Make `submit` return an error that holds the task.
     Abort,

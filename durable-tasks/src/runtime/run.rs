@@ -80,13 +80,13 @@ impl Run {
             Some(task) => task,
             None => hold.entry.decode(&hold.call.payload).map_err(|error| error.to_string())?,
         };
-        let context = || -> Box<dyn Any> {
-            Box::new(Context {
+        let context = || -> Option<Box<dyn Any>> {
+            Some(Box::new(Context {
                 id: hold.call.id,
                 attempt: hold.attempt(),
                 stop: Arc::clone(&hold.stop),
                 runtime: Runtime::borrowed(Arc::clone(node)),
-            })
+            }))
         };
         task.bind(&Supplies { states: &node.states, context: &context }, node.settings.max_payload)
             .map_err(|missing| describe_missing(hold.entry.options(), &missing))

@@ -28,6 +28,8 @@ pub struct Survey {
     pub running: Vec<(Name, u64)>,
     /// Every cell.
     pub cells: Vec<Cell>,
+    /// Whether the store refuses inserts for want of room, as far as this node's last commit showed.
+    pub full: bool,
 }
 
 /// What waits in one lane.

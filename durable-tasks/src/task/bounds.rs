@@ -9,7 +9,8 @@ use std::fmt::Display;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::codec::Codec;
+use super::codec::{Codec, CodecError};
+use super::definition::Written;
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be stored as a task's argument",
@@ -65,16 +66,26 @@ pub trait IsContext<At>: Send + 'static {}
     label = "must be `()` or a `Result`",
     note = "write `-> Result<{Self}, E>`, or return nothing"
 )]
-pub trait Shape: 'static {
+pub trait Shape: Sized + 'static {
     type Output: Send + 'static;
+
+    fn into_output(self) -> Option<Self::Output>;
 }
 
 impl Shape for () {
     type Output = ();
+
+    fn into_output(self) -> Option<()> {
+        Some(())
+    }
 }
 
 impl<T: Send + 'static, E: 'static> Shape for Result<T, E> {
     type Output = T;
+
+    fn into_output(self) -> Option<T> {
+        self.ok()
+    }
 }
 
 #[diagnostic::on_unimplemented(
@@ -82,25 +93,30 @@ impl<T: Send + 'static, E: 'static> Shape for Result<T, E> {
     label = "must be `()` or a `Result`",
     note = "write `-> Result<{Self}, E>`, or return nothing"
 )]
-pub trait Returned<At, O>: Send + 'static {
-    const OUTPUT: Codec<O>;
+pub trait Returned<At>: Shape + Send {
+    fn write(self, limit: usize) -> Written;
 
-    fn into_result(self) -> Result<O, Box<dyn Error + Send + Sync>>;
+    fn read(json: &[u8]) -> Result<Self, CodecError>;
 }
 
-impl<At> Returned<At, ()> for () {
-    const OUTPUT: Codec<()> = Codec::OUTPUT;
+impl<At> Returned<At> for () {
+    fn write(self, _: usize) -> Written {
+        Ok(Ok(b"null".to_vec()))
+    }
 
-    fn into_result(self) -> Result<(), Box<dyn Error + Send + Sync>> {
-        Ok(())
+    fn read(json: &[u8]) -> Result<(), CodecError> {
+        Codec::OUTPUT.decode(json)
     }
 }
 
-impl<T: Output, E: Failure, At> Returned<At, T> for Result<T, E> {
-    const OUTPUT: Codec<T> = Codec::OUTPUT;
+impl<T: Output, E: Failure, At> Returned<At> for Result<T, E> {
+    fn write(self, limit: usize) -> Written {
+        let output = self.map_err(Into::into)?;
+        Ok(Codec::OUTPUT.round_trip(&output, limit).map(|(json, _)| json))
+    }
 
-    fn into_result(self) -> Result<T, Box<dyn Error + Send + Sync>> {
-        self.map_err(Into::into)
+    fn read(json: &[u8]) -> Result<Self, CodecError> {
+        Codec::OUTPUT.decode(json).map(Ok)
     }
 }
 
@@ -123,11 +139,3 @@ pub trait Failure: Into<Box<dyn Error + Send + Sync>> + Send + 'static {}
 
 #[diagnostic::do_not_recommend]
 impl<E: Into<Box<dyn Error + Send + Sync>> + Send + 'static> Failure for E {}
-
-/// Nothing implements this.
-#[diagnostic::on_unimplemented(
-    message = "a task is not a future: `{Self}` runs only when it is submitted",
-    label = "can't be awaited",
-    note = "write `runtime.submit(task).await`, or in a unit test `durable_tasks::testing::run(task).await`"
-)]
-pub trait Awaitable {}

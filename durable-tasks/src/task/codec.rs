@@ -33,7 +33,7 @@ pub enum Subject {
 }
 
 #[derive(Debug)]
-pub(crate) enum CodecError {
+pub enum CodecError {
     TooLarge(String),
     Invalid(String),
 }
@@ -46,7 +46,7 @@ impl fmt::Display for CodecError {
 }
 
 impl<T: Serialize + DeserializeOwned> Codec<T> {
-    pub const OUTPUT: Self = Self {
+    pub(crate) const OUTPUT: Self = Self {
         check: |output, fidelity| output.serialize(fidelity),
         write: |output, writer| output.serialize(writer),
         read: |reader| T::deserialize(reader),

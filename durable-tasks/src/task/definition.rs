@@ -4,23 +4,28 @@ use std::error::Error;
 use std::future::Future;
 use std::pin::Pin;
 
-use super::codec::Codec;
+use super::codec::{Codec, CodecError};
 use super::supplies::{Missing, StateType, Supplies};
 use super::{Options, Retry};
 
-/// Of the task type `T`, its output `O` and its function's return type `R`. It has no bounds, so
-/// that a type that breaks one is reported only where the definition is built.
-pub struct Definition<T, O, R> {
+/// Of the task type `T` and its function's return type `R`. It has no bounds, so that a type that
+/// breaks one is reported only where the definition is built.
+pub struct Definition<T, R> {
     pub options: Options,
     pub arguments: Codec<T>,
-    pub output: Codec<O>,
+    pub write_output: fn(R, usize) -> Written,
+    /// Gives the output as the function would have returned it.
+    pub read_output: fn(&[u8]) -> Result<R, CodecError>,
     pub key: fn(&T) -> Option<String>,
     pub states: fn() -> Vec<StateType>,
+    pub takes_context: bool,
     pub bind: fn(T, &Supplies<'_>) -> Result<Body<R>, Missing>,
     /// `None` unless the function returned an error.
     pub on_error: fn(&R) -> Option<Retry>,
-    pub into_result: fn(R) -> Result<O, Box<dyn Error + Send + Sync>>,
 }
+
+/// The function's own error, or else its output as JSON, if that can be stored.
+pub type Written = Result<Result<Vec<u8>, CodecError>, Box<dyn Error + Send + Sync>>;
 
 /// A task's function with all its arguments, ready to run.
 pub enum Body<R> {

@@ -12,6 +12,7 @@ pub(crate) mod supplies;
 
 use std::time::Duration;
 
+use self::bounds::Shape;
 use self::definition::Definition;
 
 /// A call of a [`#[durable_task]`](crate::durable_task) function that hasn't run yet.
@@ -30,10 +31,10 @@ pub trait Task: Send + Sized + 'static {
     type Output: Send + 'static;
 
     /// The function's own return type, which [`testing::run`](crate::testing::run) gives.
-    type Return: 'static;
+    type Return: Shape<Output = Self::Output>;
 
     #[doc(hidden)]
-    fn definition() -> &'static Definition<Self, Self::Output, Self::Return>;
+    fn definition() -> &'static Definition<Self, Self::Return>;
 }
 
 /// What to do after a task returns an error. An `on_error` function gives it.

@@ -39,7 +39,7 @@ pub struct Missing(pub(crate) &'static str);
 pub struct Supplies<'a> {
     pub(crate) states: &'a States,
     /// Untyped, because a context holds the runtime, which this module doesn't know.
-    pub(crate) context: &'a dyn Fn() -> Box<dyn Any>,
+    pub(crate) context: &'a dyn Fn() -> Option<Box<dyn Any>>,
 }
 
 impl Supplies<'_> {
@@ -49,6 +49,7 @@ impl Supplies<'_> {
     }
 
     pub fn context<C: 'static>(&self) -> Result<C, Missing> {
-        (self.context)().downcast().map(|context| *context).map_err(|_| Missing(type_name::<C>()))
+        let context = (self.context)().and_then(|context| context.downcast().ok());
+        context.map(|context| *context).ok_or(Missing(type_name::<C>()))
     }
 }

@@ -15,7 +15,7 @@ use crate::{Context, Runtime, Task, TaskId};
 
 /// Runs a task's function once, and gives what it returns.
 ///
-/// ```
+/// ```standalone_crate
 /// use durable_tasks::{Context, durable_task, testing};
 ///
 /// #[durable_task]
@@ -84,14 +84,14 @@ impl<T: Task> Run<T> {
             .round_trip(&task, usize::MAX)
             .map_err(|error| error.to_string())?;
         let runtime = match runtime {
-            Some(runtime) => runtime,
-            None => {
+            None if definition.takes_context => {
                 let sink = Runtime::builder().custom_store(sink::Sink).submit_only();
-                sink.start().await.map_err(|error| error.to_string())?
+                Some(sink.start().await.map_err(|error| error.to_string())?)
             }
+            runtime => runtime,
         };
-        let context = || -> Box<dyn Any> {
-            Box::new(Context { id, attempt, stop: Arc::default(), runtime: runtime.clone() })
+        let context = || -> Option<Box<dyn Any>> {
+            Some(Box::new(Context { id, attempt, stop: Arc::default(), runtime: runtime.clone()? }))
         };
         (definition.bind)(task, &Supplies { states: &states, context: &context })
             .map_err(|missing| describe_missing(&definition.options, &missing))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{POLL, is_open, open_after};
 use crate::record::Timestamp;
 use crate::runtime::node::Node;
-use crate::store::{Outcome, Prune, StoreError, Write};
+use crate::store::{Outcome, Prune, StoreError, Survey, Write};
 
 /// Time enough for another node to read a result, and for a resent insert to find its first.
 const ALWAYS_KEPT: Duration = Duration::from_secs(30);
@@ -44,10 +44,10 @@ async fn pass(node: &Node) -> Result<(), StoreError> {
 
 /// A time, not a number of records, so that nodes which prune at once don't remove too many.
 async fn cutoff(node: &Node) -> Result<Timestamp, StoreError> {
-    let now = node.tier.survey().await?.now;
+    let Survey { now, full, .. } = node.tier.survey().await?;
     let by_count = match node.settings.keep_finished_count {
         // Records of finished work must not keep new work out.
-        _ if node.tier.health.is_short_of_room() => now,
+        _ if full || node.tier.health.is_short_of_room() => now,
         0 => now,
         count => node.tier.finish_time(count).await?.unwrap_or_default(),
     };

@@ -20,7 +20,8 @@ pub(super) fn explain(error: &RedisError, known_format: u32) -> StoreError {
             false,
             "the server refused the user name or password; correct them in the URL".to_owned(),
         ),
-        (_, Some("NOAUTH")) => (
+        // The client passes it on as ERR when it comes in answer to SELECT.
+        (_, Some(code)) if code == "NOAUTH" || detail.starts_with("Authentication required") => (
             Misconfigured,
             false,
             "the server needs a password; write the URL like redis://:password@host".to_owned(),
@@ -50,6 +51,13 @@ pub(super) fn explain(error: &RedisError, known_format: u32) -> StoreError {
             Misconfigured,
             true,
             format!("the server answered {code} {detail}; check the URL and the server's settings"),
+        ),
+        (ErrorKind::Io, _) if error.to_string().contains("invalid peer certificate") => (
+            Misconfigured,
+            false,
+            format!(
+                "{error}; use the host name that it is for, and name its authority with ?cacert=FILE"
+            ),
         ),
         (ErrorKind::Io, _) => (
             Unavailable,

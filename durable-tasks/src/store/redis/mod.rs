@@ -9,6 +9,7 @@ mod scripts;
 mod signal;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -37,6 +38,7 @@ struct Opened {
     prefix: String,
     node: NodeId,
     signal: OnceLock<Signal>,
+    full: AtomicBool,
 }
 
 impl RedisStore {
@@ -78,12 +80,18 @@ impl Store for RedisStore {
         let client = self.address.client.clone();
         let link = Link::new(client, self.label(), self.migrations.clone(), &prefix, timeout);
         link.connection().await?;
-        self.opened = Some(Opened { link, prefix, node: identity.node, signal: OnceLock::new() });
+        self.opened = Some(Opened {
+            link,
+            prefix,
+            node: identity.node,
+            signal: OnceLock::new(),
+            full: false.into(),
+        });
         Ok(())
     }
 
     async fn commit(&self, writes: Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
-        let Opened { link, node, .. } = self.opened()?;
+        let Opened { link, node, full, .. } = self.opened()?;
         let packed = PackedWrites::new(&writes);
         let arguments = |command: &mut Cmd, refuse_inserts: bool| {
             command
@@ -96,12 +104,12 @@ impl Store for RedisStore {
                 .arg(&packed.ids)
                 .arg(&packed.payloads);
         };
-        let reply = match link.call(&scripts::COMMIT, |command| arguments(command, false)).await {
-            Err(error) if error.kind() == StoreErrorKind::Full => {
-                link.call(&scripts::COMMIT_WHEN_FULL, |command| arguments(command, true)).await
-            }
-            reply => reply,
-        };
+        let mut reply = link.call(&scripts::COMMIT, |command| arguments(command, false)).await;
+        let is_full = reply.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::Full);
+        full.store(is_full, Ordering::Relaxed);
+        if is_full {
+            reply = link.call(&scripts::COMMIT_WHEN_FULL, |command| arguments(command, true)).await;
+        }
         let (letters, values, corrupt): (Vec<u8>, Vec<Value>, Vec<Value>) = reply?;
         self.report_corrupt(corrupt);
         codec::outcomes(&letters, values).ok_or_else(error::unexpected_reply)
@@ -127,6 +135,7 @@ impl Store for RedisStore {
             lanes: lanes.collect(),
             running: running.into_iter().map(|(raw, tasks)| (name(&raw), tasks)).collect(),
             cells: cells.collect(),
+            full: self.opened()?.full.load(Ordering::Relaxed),
         })
     }
 

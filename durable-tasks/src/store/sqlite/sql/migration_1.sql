@@ -24,6 +24,7 @@ CREATE TABLE durable_tasks (
     output          ANY,
     -- Last, so that reading the other columns never walks through a large payload.
     task_data       ANY     NOT NULL,
+    CONSTRAINT "id is a lowercase UUID with hyphens" CHECK (length(id) = 36 AND id = lower(id)),
     -- Not IN, for which SQLite builds a temporary table on each write.
     CONSTRAINT "status is pending, running, success, failed or cancelled" CHECK (
         status = 'running' OR status = 'success' OR status = 'pending'

@@ -1,0 +1,132 @@
+//! The process that the fault tests kill and freeze. It takes orders on its standard input, and
+//! exits when that closes, so that it never outlives its test.
+
+use std::time::Duration;
+
+use durable_tasks::{Context, Durability, Runtime, durable_task};
+use support::Probe;
+use support::fleet::{Launch, Order, Work};
+use support::ledger::{Event, LedgerWriter};
+use tokio::task::JoinSet;
+
+const THREADS: usize = 2;
+
+#[durable_task(max_attempts = 1)]
+async fn work(work: Work, #[state] ledger: LedgerWriter, #[context] context: Context) {
+    ledger.note(Event::Started(context.id()));
+    let (Work::Sleep(duration) | Work::Abort(duration)) = work;
+    tokio::time::sleep(duration).await;
+    if let Work::Abort(_) = work {
+        std::process::abort();
+    }
+    ledger.note(Event::Ended(context.id()));
+}
+
+#[durable_task]
+async fn unrecorded(_padding: String) {}
+
+fn main() -> anyhow::Result<()> {
+    let launch: Launch = serde_json::from_str(&std::env::args().nth(1).unwrap_or_default())?;
+    let ledger = LedgerWriter::open(&launch.ledger);
+    let tokio =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
+    let tasks = tokio.block_on(start(launch, ledger.clone()))?;
+    ledger.note(Event::Ready);
+
+    let handle = tokio.handle().clone();
+    let (orders, received) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        for order in received {
+            handle.block_on(carry_out(order, &tasks, &ledger)).unwrap();
+            ledger.note(Event::Done(peak_memory()));
+        }
+    });
+    for line in std::io::stdin().lines() {
+        orders.send(serde_json::from_str(&line?)?)?;
+    }
+    std::process::exit(0)
+}
+
+async fn start(launch: Launch, ledger: LedgerWriter) -> Result<Runtime, durable_tasks::Error> {
+    let Launch { url, namespace, settings, .. } = launch;
+    let mut builder = Runtime::builder().store(url).namespace(namespace);
+    builder = builder.state(ledger).state(Probe::default());
+    if let Some(workers) = settings.workers {
+        builder = builder.workers(workers);
+    }
+    if let Some(capacity) = settings.queue_capacity {
+        builder = builder.queue_capacity(capacity);
+    }
+    if let Some(lease) = settings.lease {
+        builder = builder.lease(lease);
+    }
+    if let Some(timeout) = settings.store_timeout {
+        builder = builder.store_timeout(timeout);
+    }
+    if let Some((age, count)) = settings.keep_finished {
+        builder = builder.keep_finished(age, count);
+    }
+    if settings.submit_only {
+        builder = builder.submit_only();
+    }
+    if settings.on_overflow {
+        builder = builder.durability(Durability::OnOverflow);
+    }
+    builder.start().await
+}
+
+async fn carry_out(order: Order, tasks: &Runtime, ledger: &LedgerWriter) -> anyhow::Result<()> {
+    match order {
+        Order::Submit { work, tasks: count, submitters, delay } => {
+            let mut all = JoinSet::new();
+            for first in 0..submitters {
+                let share = (first..count).step_by(submitters as usize).count();
+                all.spawn(submit(tasks.clone(), ledger.clone(), work, share, delay));
+            }
+            all.join_all().await;
+        }
+        Order::Flood(count) => {
+            for first in (0..count).step_by(500) {
+                let batch = (first..count.min(first + 500)).map(|_| unrecorded("x".repeat(100)));
+                for accepted in tasks.submit_all(batch).await {
+                    accepted?;
+                }
+            }
+        }
+        Order::BlockThreads(duration) => {
+            // Each keeps its thread until all have one.
+            let barrier = std::sync::Arc::new(std::sync::Barrier::new(THREADS));
+            let mut all = JoinSet::new();
+            for barrier in vec![barrier; THREADS] {
+                all.spawn(async move {
+                    barrier.wait();
+                    std::thread::sleep(duration);
+                });
+            }
+            all.join_all().await;
+        }
+        Order::Idle => tasks.idle().await,
+        Order::Shutdown => drop(tasks.shutdown().await?),
+    }
+    Ok(())
+}
+
+async fn submit(tasks: Runtime, ledger: LedgerWriter, what: Work, count: usize, delay: Duration) {
+    for _ in 0..count {
+        ledger.note(match tasks.submit(work(what)).delay(delay).await {
+            Ok(handle) => Event::Accepted(handle.id()),
+            Err(error) => Event::Refused {
+                id: error.id(),
+                may_have_landed: error.may_have_landed(),
+                message: error.to_string(),
+            },
+        });
+    }
+}
+
+/// Zero where the system doesn't tell.
+fn peak_memory() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or_default();
+    line.trim_end_matches("kB").trim().parse::<u64>().unwrap_or_default() * 1024
+}

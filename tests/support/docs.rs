@@ -1,0 +1,15 @@
+//! Makes the code in the README and the docs a test.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => {$(
+        #[doc = include_str!(concat!("../../", $path))]
+        pub struct $name;
+    )*};
+}
+
+pages! {
+    Readme: "README.md",
+    Attribute: "docs/attribute.md",
+    ChangingATask: "docs/changing-a-task.md",
+    GettingStarted: "docs/getting-started.md",
+}

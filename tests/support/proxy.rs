@@ -1,0 +1,89 @@
+//! A loopback proxy that lets a request through and loses its reply.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+
+#[derive(Clone)]
+pub struct Proxy {
+    port: u16,
+    plan: Arc<Mutex<Plan>>,
+}
+
+#[derive(Default)]
+struct Plan {
+    marker: Option<&'static str>,
+    then_stay_down: bool,
+    down: bool,
+    replies_dropped: usize,
+}
+
+impl Proxy {
+    pub async fn to(upstream: u16) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let proxy = Self { port: listener.local_addr().unwrap().port(), plan: Arc::default() };
+        let serving = proxy.clone();
+        tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(serving.clone().relay(client, upstream));
+            }
+        });
+        proxy
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Cuts the connection once the server has answered the next request that holds `marker`.
+    pub fn drop_reply_to(&self, marker: &'static str, then_stay_down: bool) {
+        let mut plan = self.plan.lock().unwrap();
+        (plan.marker, plan.then_stay_down) = (Some(marker), then_stay_down);
+    }
+
+    pub fn restore(&self) {
+        self.plan.lock().unwrap().down = false;
+    }
+
+    pub fn replies_dropped(&self) -> usize {
+        self.plan.lock().unwrap().replies_dropped
+    }
+
+    async fn relay(self, mut client: TcpStream, upstream: u16) -> std::io::Result<()> {
+        let mut server = TcpStream::connect(("127.0.0.1", upstream)).await?;
+        let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+        while !self.plan.lock().unwrap().down {
+            tokio::select! {
+                read = client.read(&mut request) => {
+                    let request = &request[..read?];
+                    server.write_all(request).await?;
+                    if request.is_empty() {
+                        break;
+                    }
+                    if self.is_marked(request) {
+                        // The server closes its side once it has dealt with all that was sent.
+                        server.shutdown().await?;
+                        server.read_to_end(&mut Vec::new()).await?;
+                        break;
+                    }
+                }
+                read = server.read(&mut reply) => match read? {
+                    0 => break,
+                    length => client.write_all(&reply[..length]).await?,
+                },
+            }
+        }
+        Ok(())
+    }
+
+    fn is_marked(&self, request: &[u8]) -> bool {
+        let mut plan = self.plan.lock().unwrap();
+        let holds =
+            |marker: &mut &str| request.windows(marker.len()).any(|it| it == marker.as_bytes());
+        let marked = plan.marker.take_if(holds).is_some();
+        plan.replies_dropped += usize::from(marked);
+        plan.down |= marked && plan.then_stay_down;
+        marked
+    }
+}

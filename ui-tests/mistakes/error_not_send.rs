@@ -1,0 +1,14 @@
+use durable_tasks::durable_task;
+
+#[durable_task]
+async fn send() -> Result<(), Box<dyn std::error::Error>> {
+    Ok(())
+}
+
+async fn caller(tasks: durable_tasks::Runtime) {
+    let _ = tasks.submit(send()).await;
+}
+
+fn main() {
+    let _ = caller;
+}

@@ -1,0 +1,18 @@
+use durable_tasks::durable_task;
+
+fn judge(_: &std::fmt::Error) -> durable_tasks::Retry {
+    durable_tasks::Retry::Never
+}
+
+#[durable_task(on_error = judge)]
+async fn send(_order: u64) -> std::io::Result<()> {
+    Ok(())
+}
+
+async fn caller(tasks: durable_tasks::Runtime) {
+    let _ = tasks.submit(send(1)).await;
+}
+
+fn main() {
+    let _ = caller;
+}

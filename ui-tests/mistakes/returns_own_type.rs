@@ -1,0 +1,10 @@
+use durable_tasks::durable_task;
+
+struct Receipt;
+
+#[durable_task]
+async fn send() -> Receipt {
+    Receipt
+}
+
+fn main() {}
