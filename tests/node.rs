@@ -60,12 +60,6 @@ async fn start(launch: Launch, ledger: LedgerWriter) -> Result<Runtime, durable_
     if let Some(lease) = settings.lease {
         builder = builder.lease(lease);
     }
-    if let Some(timeout) = settings.store_timeout {
-        builder = builder.store_timeout(timeout);
-    }
-    if let Some((age, count)) = settings.keep_finished {
-        builder = builder.keep_finished(age, count);
-    }
     if settings.submit_only {
         builder = builder.submit_only();
     }

@@ -18,21 +18,21 @@ const MB: u64 = 1_000_000;
 on_each_store!(memory_levels_off_with_no_shutdown);
 async fn memory_levels_off_with_no_shutdown(backend: Backend) {
     let tasks = volume(1_000_000, 150_000);
-    let settings = NodeSettings { keep_finished: Some((secs(1), 1000)), ..NodeSettings::default() };
+    let settings = NodeSettings::default();
     let mut node = Fleet::new(NODE, &backend).start(&settings).await;
     let early = node.carry_out(Order::Flood(tasks / 5)).await;
     node.carry_out(Order::Flood(tasks - tasks / 5)).await;
     let late = node.carry_out(Order::Idle).await;
     // Even scaled down, a leak of 100 bytes a task would be more than this.
     assert!(early > 0 && late - early < 10 * MB, "from {early} to {late} bytes");
-    backend.raw().await.until_count(Status::Success, 0).await;
+    assert_eq!(backend.raw().await.count(Status::Failed).await, 0);
 }
 
 on_each_store!(a_backlog_drains_in_memory_that_its_length_doesnt_change);
 async fn a_backlog_drains_in_memory_that_its_length_doesnt_change(backend: Backend) {
     let (fleet, raw) = (Fleet::new(NODE, &backend), backend.raw().await);
     let payload = format!(r#"{{"_padding":"{}"}}"#, "x".repeat(100));
-    let settings = NodeSettings { keep_finished: Some((secs(1), 1000)), ..NodeSettings::default() };
+    let settings = NodeSettings::default();
     let mut peaks = Vec::new();
     for tasks in [20_000, volume(1_000_000, 150_000)] {
         raw.insert_all((0..tasks).map(|_| pending("unrecorded", &payload))).await;
@@ -51,15 +51,11 @@ async fn a_backlog_of_large_payloads_isnt_read_all_at_once(backend: Backend) {
     for _ in 0..40 {
         raw.insert_all((0..10).map(|_| pending("unrecorded", &payload))).await;
     }
-    let settings = NodeSettings {
-        workers: Some(4),
-        keep_finished: Some((ms(1), 0)),
-        ..NodeSettings::default()
-    };
+    let settings = NodeSettings { workers: Some(4), ..NodeSettings::default() };
     let mut node = Fleet::new(NODE, &backend).start(&settings).await;
     let peak = node.carry_out(Order::Idle).await;
     assert!(peak < 120 * MB, "{peak} bytes for a backlog of 200 MB");
-    raw.until_count(Status::Success, 0).await;
+    assert_eq!(raw.count(Status::Success).await, 400);
 }
 
 on_each_store!(expired_leases_and_due_tasks_by_the_20000_drain_in_bounded_batches);

@@ -3,11 +3,10 @@
 //! Types may still be wrong, and then one mistake must give one error. So serde's derives and the
 //! task's definition only assume their bounds, in `where` clauses, and a single call proves them.
 
-use heck::ToUpperCamelCase;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
-use syn::{Attribute, Ident, Meta, ReturnType};
+use syn::{AttrStyle, Attribute, Ident, Meta, ReturnType};
 
 use crate::options::Options;
 use crate::parse::{Parameter, Role, TaskFn, is_doc, without_helpers};
@@ -25,8 +24,6 @@ const CUSTOM_SERDE: [&str; 7] = [
 
 pub(crate) fn task(task: &TaskFn<'_>, options: &Options) -> TokenStream {
     let function = &task.function.sig;
-    let camel = function.ident.unraw().to_string().to_upper_camel_case();
-    let underscore = if camel.starts_with(char::is_numeric) { "_" } else { "" };
     let krate = &options.krate;
     let returned = match &function.output {
         ReturnType::Type(_, returned) => quote!(#returned),
@@ -36,11 +33,7 @@ pub(crate) fn task(task: &TaskFn<'_>, options: &Options) -> TokenStream {
         task,
         options,
         name: options.name.as_ref().map_or(function.ident.unraw().to_string(), |it| it.value()),
-        // At the function's name, but marked as generated, which lints leave alone.
-        ty: format_ident!(
-            "{underscore}{camel}Task",
-            span = Span::call_site().located_at(function.ident.span())
-        ),
+        ty: generated(&task.type_name()),
         returned,
         private: quote!(#krate::__private),
     };
@@ -59,7 +52,9 @@ pub(crate) fn task(task: &TaskFn<'_>, options: &Options) -> TokenStream {
 /// A lint level on the function holds for all that is made of it. An `expect` would go unmet on
 /// most of those items.
 fn as_lint_level(attribute: &Attribute) -> Option<TokenStream> {
-    let Meta::List(list) = &attribute.meta else { return None };
+    let (AttrStyle::Outer, Meta::List(list)) = (&attribute.style, &attribute.meta) else {
+        return None;
+    };
     let lints = &list.tokens;
     match list.path.get_ident()?.to_string().as_str() {
         "expect" => Some(quote!(#[allow(#lints)])),
@@ -70,7 +65,8 @@ fn as_lint_level(attribute: &Attribute) -> Option<TokenStream> {
 
 /// Whether the attribute concerns callers, and so goes on the function that builds the task.
 fn is_for_callers(attribute: &Attribute) -> bool {
-    ["doc", "deprecated", "must_use"].iter().any(|name| attribute.path().is_ident(name))
+    matches!(attribute.style, AttrStyle::Outer)
+        && ["doc", "deprecated", "must_use"].iter().any(|name| attribute.path().is_ident(name))
 }
 
 struct Expansion<'a> {
@@ -106,24 +102,21 @@ impl Expansion<'_> {
         quote! {
             #[doc = #doc]
             #[must_use = "a task does nothing until it is passed to `Runtime::submit`"]
-            #[allow(clippy::pedantic, clippy::nursery, clippy::restriction)]
             #visibility struct #ty { #(#fields,)* }
         }
     }
 
     fn builder(&self) -> TokenStream {
         let (ty, function) = (&self.ty, self.task.function);
-        let (visibility, ident) = (&function.vis, &function.sig.ident);
+        let (visibility, ident) = (&function.vis, generated(&function.sig.ident));
         let attributes = function
             .attrs
             .iter()
             .filter(|it| is_for_callers(it) && !it.path().is_ident("must_use"));
         let (names, types): (Vec<_>, Vec<_>) =
             self.task.arguments().map(|(name, it)| (generated(name), &it.input.ty)).unzip();
-        // A program may only run the task, and leave the submitting to another.
         quote! {
             #(#attributes)*
-            #[allow(dead_code, clippy::pedantic, clippy::nursery, clippy::restriction)]
             #visibility fn #ident(#(#names: #types),*) -> #ty {
                 #ty { #(#names),* }
             }
@@ -179,10 +172,8 @@ impl Expansion<'_> {
 
             #[derive(__serde::Serialize, __serde::Deserialize)]
             #[serde(crate = "__serde", remote = "__Task")]
-            #[allow(clippy::pedantic, clippy::nursery, clippy::restriction)]
             struct __Fields { #(#fields,)* }
 
-            #[allow(unused_imports)]
             use #private::Underived as _;
             impl #private::Underived for __Fields {}
         }
@@ -222,14 +213,17 @@ impl Expansion<'_> {
             .iter()
             .filter(|it| matches!(it.role, Role::State))
             .map(|it| &it.input.ty);
+        let pointers = std::iter::once(returned).chain(&types).map(pointer_to);
         let takes_context = self.task.parameters.iter().any(|it| matches!(it.role, Role::Context));
         // Not an argument of `__define`: the compiler would blame it for a bad return type.
         let on_error = self.options.on_error.as_ref().map(|path| {
             quote!(__defined.0.on_error = |__returned| #private::apply_on_error(__returned, #path);)
         });
         quote! {
-            #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
-            const fn __define<__AtReturn, #(#markers),*>() -> (#private::Definition<#ty, #returned>, #private::Entry)
+            const fn __define<__AtReturn, #(#markers),*>(
+                _: #private::At<__AtReturn>,
+                #(_: #private::At<#markers>,)*
+            ) -> (#private::Definition<#ty, #returned>, #private::Entry)
             where
                 #(for<'__any> #types: #private::#traits<#markers>,)*
                 for<'__any> #returned: #private::Returned<__AtReturn>,
@@ -253,9 +247,9 @@ impl Expansion<'_> {
                 (__definition, #private::Entry::of::<#ty>())
             }
 
-            #[allow(unused_mut, clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
+            use #private::at as __at;
             static __DEFINED: (#private::Definition<#ty, #returned>, #private::Entry) = {
-                let mut __defined = __define::<#returned, #(#types),*>();
+                let mut __defined = __define(#(#pointers),*);
                 #on_error
                 __defined
             };
@@ -350,17 +344,18 @@ impl Expansion<'_> {
         let Self { ty, name, returned, private, .. } = self;
         let (krate, type_name) = (&self.options.krate, ty.to_string());
         quote! {
-            impl #krate::Task for #ty
+            // Through a parameter, because the return type may be less visible than the task.
+            impl<__Return: #private::Shape> #krate::Task for #ty
             where
                 for<'__any> #ty: ::core::marker::Send,
-                for<'__any> #returned: #private::Shape,
+                #returned: #private::Same<This = __Return>,
             {
                 const NAME: &'static str = #name;
-                type Output = <#returned as #private::Shape>::Output;
-                type Return = #returned;
+                type Output = <__Return as #private::Shape>::Output;
+                type Return = __Return;
 
-                fn definition() -> &'static #private::Definition<Self, #returned> {
-                    &__DEFINED.0
+                fn definition() -> &'static #private::Definition<Self, __Return> {
+                    <#returned as #private::Same>::restate(&__DEFINED.0)
                 }
             }
 
@@ -378,4 +373,12 @@ fn generated(name: &Ident) -> Ident {
     let mut name = name.clone();
     name.set_span(Span::call_site().located_at(name.span()));
     name
+}
+
+/// An expression that covers the same source as the type, for an error to be reported on.
+fn pointer_to(ty: &TokenStream) -> TokenStream {
+    let spans: Vec<_> = ty.clone().into_iter().map(|token| token.span()).collect();
+    let [first, last] = [spans.first(), spans.last()].map(|it| *it.unwrap_or(&Span::call_site()));
+    let (start, end) = (quote_spanned!(first=> __at::<), quote_spanned!(last=> >()));
+    quote!(#start #ty #end)
 }

@@ -1,5 +1,6 @@
 //! The function, and the part that each of its parameters plays.
 
+use heck::ToUpperCamelCase;
 use proc_macro2::TokenTree;
 use quote::format_ident;
 use syn::ext::IdentExt;
@@ -44,6 +45,14 @@ impl<'a> TaskFn<'a> {
             parameters.push(Parameter { input, role });
         }
         Ok(Self { function, parameters })
+    }
+
+    /// `send_receipt` gives `SendReceiptTask`.
+    pub fn type_name(&self) -> Ident {
+        let function = &self.function.sig.ident;
+        let camel = function.unraw().to_string().to_upper_camel_case();
+        let underscore = if camel.starts_with(char::is_numeric) { "_" } else { "" };
+        format_ident!("{underscore}{camel}Task", span = function.span())
     }
 
     pub fn arguments(&self) -> impl Iterator<Item = (&Ident, &Parameter<'a>)> {

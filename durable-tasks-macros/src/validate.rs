@@ -3,7 +3,7 @@
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
-use syn::{Error, Lifetime, Meta, Result, ReturnType, Safety, Signature, Type};
+use syn::{Error, Ident, Lifetime, Meta, Path, Result, ReturnType, Safety, Signature, Type};
 
 use crate::options::{Options, check_name};
 use crate::parse::{Parameter, Role, TaskFn, is_marker};
@@ -24,7 +24,7 @@ pub(crate) fn check(task: &TaskFn<'_>, options: &Options) -> Result<()> {
             Role::State => Place::State,
             Role::Context => Place::Context,
         };
-        check_type(&parameter.input.ty, place)?;
+        check_type(&parameter.input.ty, place, task)?;
     }
     let mut keys = task.parameters.iter().flat_map(|parameter| parameter.attributes("key"));
     if let Some(second) = keys.nth(1) {
@@ -33,7 +33,7 @@ pub(crate) fn check(task: &TaskFn<'_>, options: &Options) -> Result<()> {
             "a task has one `#[key]`; remove this one, or combine the two values in one type",
         );
     }
-    check_return(signature, options)?;
+    check_return(task, options)?;
     check_names(signature, options)
 }
 
@@ -90,8 +90,8 @@ fn check_attributes(parameter: &Parameter<'_>) -> Result<()> {
     }
 }
 
-fn check_return(signature: &Signature, options: &Options) -> Result<()> {
-    let returned = match &signature.output {
+fn check_return(task: &TaskFn<'_>, options: &Options) -> Result<()> {
+    let returned = match &task.function.sig.output {
         ReturnType::Type(_, returned) if !is_unit(returned) => returned,
         _ => {
             return options.on_error.as_ref().map_or(Ok(()), |path| {
@@ -114,7 +114,7 @@ fn check_return(signature: &Signature, options: &Options) -> Result<()> {
             "a task returns `()` or a `Result`; write `Result<T, E>` with this type as `T`",
         );
     }
-    check_type(returned, Place::Return)
+    check_type(returned, Place::Return, task)
 }
 
 fn is_unit(ty: &Type) -> bool {
@@ -142,14 +142,15 @@ enum Place {
     Return,
 }
 
-fn check_type(ty: &Type, place: Place) -> Result<()> {
-    let mut check = TypeCheck { place, verdict: Ok(()) };
+fn check_type(ty: &Type, place: Place, task: &TaskFn<'_>) -> Result<()> {
+    let mut check = TypeCheck { place, task_type: task.type_name(), verdict: Ok(()) };
     check.visit_type(ty);
     check.verdict
 }
 
 struct TypeCheck {
     place: Place,
+    task_type: Ident,
     verdict: Result<()>,
 }
 
@@ -192,6 +193,28 @@ impl Visit<'_> for TypeCheck {
             Type::FnPtr(_) | Type::TraitObject(_) => {}
             _ => visit::visit_type(self, ty),
         }
+    }
+
+    fn visit_path(&mut self, path: &Path) {
+        let is = |name: &str| path.segments.last().is_some_and(|it| it.ident == name);
+        if path.is_ident(&self.task_type) {
+            let message = format!(
+                "the attribute defines a `{}` of its own for this function; rename the function or the type",
+                self.task_type
+            );
+            self.refuse(path, &message);
+        } else if path.segments.first().is_some_and(|it| it.ident == "Self") {
+            self.refuse(
+                path,
+                "a task is a free function; move it out of the `impl`, and name the type",
+            );
+        } else if is("Rc") {
+            self.refuse(
+                path,
+                "a task moves between threads, and an `Rc` can't; write the type itself, or `Arc`",
+            );
+        }
+        visit::visit_path(self, path);
     }
 
     fn visit_lifetime(&mut self, lifetime: &Lifetime) {

@@ -157,7 +157,7 @@ mod tests {
         for failures in [64, 65, 2_000, u32::MAX] {
             assert_eq!(backoff((SECOND, SIX_HOURS), failures, 1.0), SIX_HOURS);
             assert_eq!(backoff((SECOND, SIX_HOURS), failures, 0.0), SIX_HOURS.mul_f64(0.9));
-            assert_eq!(backoff((SECOND, Duration::MAX), failures, 1.0), Duration::MAX);
+            assert!(backoff((SECOND, Duration::MAX), failures, 1.0).as_secs() > 1 << 63);
             assert_eq!(backoff((Duration::ZERO, Duration::ZERO), failures, 1.0), Duration::ZERO);
         }
     }

@@ -38,3 +38,26 @@ pub trait Underived {
         Err(serde::de::Error::custom("not derived"))
     }
 }
+
+/// The argument that the compiler blames when `T` breaks a bound.
+pub struct At<T>(PhantomData<T>);
+
+#[must_use]
+pub const fn at<T>() -> At<T> {
+    At(PhantomData)
+}
+
+/// Lets an impl name a type by a parameter, which has no visibility of its own.
+pub trait Same: Sized {
+    type This;
+
+    fn restate<T>(definition: &Definition<T, Self>) -> &Definition<T, Self::This>;
+}
+
+impl<R> Same for R {
+    type This = R;
+
+    fn restate<T>(definition: &Definition<T, R>) -> &Definition<T, R> {
+        definition
+    }
+}

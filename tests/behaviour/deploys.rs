@@ -1,10 +1,13 @@
 //! Stored tasks meet code that isn't the code that stored them.
 
-use durable_tasks::store::{Insert, When};
+use std::sync::{Arc, Mutex};
+
+use durable_tasks::store::Write;
 use durable_tasks::{Status, durable_task};
 use redis::TypedCommands;
 use support::backend::pending;
 use support::probe::{DoubleTask, numbered};
+use support::tap::Tap;
 use support::{Backend, assert_mentions, ms, on_each_store};
 
 use crate::{record, until_attempts, until_status};
@@ -16,9 +19,21 @@ async fn ten_thousand_unknown_tasks_wait_untouched_and_hold_nothing_up(backend: 
     let before = raw.record(unknown[0]).await;
     let known = raw.insert(pending("double", numbered(4))).await;
 
-    let tasks = backend.builder().workers(1).queue_capacity(0).start().await.unwrap();
+    let lanes_read = Arc::new(Mutex::new(Vec::new()));
+    let seen = Arc::clone(&lanes_read);
+    let tap = Tap::new(&backend.url, move |writes| {
+        for write in writes.iter() {
+            if let Write::Claim(claim) = write {
+                seen.lock().unwrap().extend(claim.takes.iter().map(|take| take.lane.name.clone()));
+            }
+        }
+        std::future::ready(Ok(()))
+    });
+    let builder = backend.builder_without_store().custom_store(tap).workers(1).queue_capacity(0);
+    let tasks = builder.start().await.unwrap();
     assert_eq!(tasks.result::<DoubleTask>(known).await, Ok(8));
     tasks.idle().await;
+    assert_eq!(*lanes_read.lock().unwrap(), ["double"], "one claim, of the known lane alone");
     assert_eq!(raw.record(unknown[0]).await, before);
     let survey = raw.store.survey().await.unwrap();
     assert_eq!((survey.lanes.len(), raw.count(Status::Pending).await), (1, 10_000));
@@ -107,8 +122,7 @@ async fn a_corrupt_payload_and_a_corrupt_record_spare_the_other_98(backend: Back
 support::on_redis!(a_running_record_that_turns_corrupt_is_failed_and_not_stuck);
 async fn a_running_record_that_turns_corrupt_is_failed_and_not_stuck() {
     let backend = Backend::redis();
-    let insert =
-        Insert { due: When::NOW, ..support::backend::leased("double", numbered(1), ms(1)) };
+    let insert = support::backend::leased("double", numbered(1), ms(1));
     let raw = backend.raw().await;
     let id = raw.insert(insert).await;
     backend.redis_connection().hset(backend.redis_key("states"), id.as_bytes(), "").unwrap();

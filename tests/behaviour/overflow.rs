@@ -96,7 +96,12 @@ async fn count_down(
 ) -> anyhow::Result<()> {
     probe.note_start(n);
     if n > 0 {
-        context.runtime().submit(count_down(n - 1)).await?;
+        let submit = context.runtime().submit(count_down(n - 1));
+        if n % 2 == 0 {
+            tokio::spawn(submit).await??
+        } else {
+            submit.await?
+        };
     }
     Ok(())
 }
@@ -159,6 +164,23 @@ async fn replay_below_holds_the_backlog_until_the_queue_is_short(backend: Backen
     assert_eq!(record(&tasks, stored).await.status, Status::Pending);
     backend.probe.open_gate_below(3);
     until_status(&tasks, stored, Status::Running).await;
+}
+
+on_each_store!(newcomers_dont_keep_the_queue_too_long_for_replay);
+async fn newcomers_dont_keep_the_queue_too_long_for_replay(backend: Backend) {
+    let builder = backend.builder().workers(1).queue_capacity(20).replay_below(2);
+    let tasks = builder.on_rejected(|_| Decision::Abort).start().await.unwrap();
+    tasks.submit_all((0..4).map(gated)).await;
+    let stored = tasks.submit(double(100)).delay(ms(1)).await.unwrap();
+    // There is room for 17 more, but not once the node has seen the stored task.
+    for _ in 0..10 {
+        tokio::time::sleep(ms(300)).await;
+        if tasks.submit(gated(4)).await.is_err() {
+            backend.probe.open_gate();
+            return assert_eq!(stored.result().await, Ok(200));
+        }
+    }
+    panic!("newcomers went on joining the queue");
 }
 
 on_each_store!(the_default_queue_gives_back_what_waits_when_tasks_turn_slow);

@@ -15,7 +15,10 @@ async fn old_records_go_but_failures_stay_and_a_live_handle_keeps_its_result(bac
     let tasks = backend.builder().keep_finished(ms(100), 1_000_000).start().await.unwrap();
     let handles = tasks.submit_all((0..2500).map(double)).await;
     tasks.idle().await;
+    let last = handles.last().unwrap().as_ref().unwrap().id();
+    let finished = raw.record(last).await.updated_at;
     raw.until_count(Status::Success, 0).await;
+    assert!(raw.store.survey().await.unwrap().now >= finished.plus(secs(30)));
 
     for (n, handle) in (0..).zip(&handles) {
         assert_eq!(handle.as_ref().unwrap().result().await, Ok(n * 2));

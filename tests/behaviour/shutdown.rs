@@ -165,6 +165,23 @@ async fn when_the_tokio_runtime_goes_its_tasks_go_back_to_the_store(backend: Bac
     assert_eq!(backend.raw().await.count(Status::Pending).await, 500);
 }
 
+on_each_store!(a_panic_in_the_application_spends_no_attempt_of_its_tasks);
+async fn a_panic_in_the_application_spends_no_attempt_of_its_tasks(backend: Backend) {
+    let inner = backend.clone();
+    let host = move || {
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
+            async {
+                let tasks = inner.start().await;
+                tasks.submit_all((0..2).map(gated)).await;
+                inner.probe.until_started(2).await;
+                panic!("on purpose");
+            },
+        )
+    };
+    assert!(tokio::task::spawn_blocking(host).await.is_err());
+    backend.raw().await.until_count(Status::Pending, 2).await;
+}
+
 on_each_store!(a_shutdown_without_its_store_says_so_and_keeps_trying);
 async fn a_shutdown_without_its_store_says_so_and_keeps_trying(backend: Backend) {
     let down = Arc::new(AtomicBool::new(true));

@@ -68,7 +68,9 @@ async fn submit_all_gives_results_in_order_and_writes_in_batches(backend: Backen
         }
     });
     let tasks = backend.builder_without_store().custom_store(tap).start().await.unwrap();
-    let handles = tokio::spawn(tasks.submit_all((0..5000).map(double))).await.unwrap();
+    let numbers = Vec::from_iter(0..5000);
+    let handles =
+        tokio::spawn(tasks.submit_all(numbers.iter().copied().map(double))).await.unwrap();
     for (n, handle) in (0..).zip(handles) {
         assert_eq!(handle.unwrap().result().await, Ok(n * 2));
     }

@@ -10,7 +10,10 @@ use support::{Backend, ms, on_each_store, on_sqlite, secs};
 use crate::{assert_outcome, ids};
 
 fn with_status(name: &'static str, status: Status) -> Insert {
-    Insert { state: State { status, ..State::default() }, ..pending(name, "12345") }
+    Insert {
+        state: State { status, output: Some("1".into()), ..State::default() },
+        ..pending(name, "12345")
+    }
 }
 
 async fn all_pages(raw: &Raw, filter: Filter, limit: usize) -> Vec<TaskId> {
@@ -42,6 +45,22 @@ async fn ids_are_found_with_or_without_payloads(backend: Backend) {
         assert_eq!(ids(&records), stored);
         assert_eq!(records.iter().map(|it| &it.payload).collect::<Vec<_>>(), expected);
         assert_eq!(records.iter().map(|it| it.payload_len).collect::<Vec<_>>(), [3, 5]);
+    }
+}
+
+on_each_store!(an_output_is_read_only_when_asked_for);
+async fn an_output_is_read_only_when_asked_for(backend: Backend) {
+    let raw = backend.raw().await;
+    let state = State { output: Some("four".into()), ..State::default() };
+    let query =
+        Query::new(Filter::Ids(vec![raw.insert(Insert { state, ..pending("a", "{}") }).await]), 1);
+    for (outputs, expected) in [(false, None), (true, Some("four".into()))] {
+        let record =
+            raw.store.find(Query { outputs, ..query.clone() }).await.unwrap().records.remove(0);
+        assert_eq!(
+            (record.state.output, record.output_len, record.payload.len()),
+            (expected, 4, 0)
+        );
     }
 }
 

@@ -81,6 +81,10 @@ async fn a_repeated_id_changes_nothing_and_spares_its_batch(backend: Backend) {
     let record = raw.record(first.id).await;
     assert_eq!((&record.payload[..], record.owner), (&b"first"[..], Some(raw.node)));
     assert_eq!(record.lease_until, record.created_at.plus(secs(60)));
+
+    // Once it has been taken back, its first owner must not think that it still holds it.
+    raw.write(Write::Set(set_status(&record, Status::Pending))).await;
+    assert_outcome!(raw.write(Write::Insert(first)).await, Outcome::Exists { token: Token::NONE });
 }
 
 on_each_store!(a_replaced_token_can_do_nothing);
@@ -133,7 +137,12 @@ on_each_store!(a_set_replaces_the_state_and_only_a_given_due_time);
 async fn a_set_replaces_the_state_and_only_a_given_due_time(backend: Backend) {
     let raw = backend.raw().await;
     let held = raw.record(raw.insert(leased("a", "payload", secs(60))).await).await;
-    let marked = State { crashes: 5, last_error: Some("why".into()), ..held.state.clone() };
+    let marked = State {
+        crashes: 5,
+        last_error: Some("why".into()),
+        output: Some("1".into()),
+        ..held.state.clone()
+    };
     // Without the row number, as a store must also manage.
     let target = Target { row: None, ..Target::from(&held) };
     assert_outcome!(raw.write(Write::Set(Set::new(target, marked.clone()))).await, Outcome::Done);
@@ -145,7 +154,7 @@ async fn a_set_replaces_the_state_and_only_a_given_due_time(backend: Backend) {
     assert_outcome!(raw.write(Write::Set(retry)).await, Outcome::Done);
     let record = raw.record(held.id).await;
     assert_eq!((record.state.last_error, record.due_at), (None, record.updated_at.plus(secs(90))));
-    assert_eq!(record.payload, held.payload);
+    assert_eq!((record.payload, record.state.output, record.output_len), (held.payload, None, 0));
 }
 
 on_each_store!(each_write_sees_those_before_it_in_its_batch);

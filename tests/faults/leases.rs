@@ -54,6 +54,7 @@ async fn a_node_that_thaws_drops_the_run_that_it_has_lost(backend: Backend) {
     let fleet = fleet(&backend);
     let mut frozen = fleet.start(&short_lease()).await;
     frozen.carry_out(Order::submit(Work::Sleep(secs(600)), 1)).await;
+    fleet.until_runs(1).await;
     let raw = backend.raw().await;
     // Frozen with SQLite's write lock it would stop every node, which is an outage and not a stall.
     loop {

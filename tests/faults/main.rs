@@ -7,6 +7,7 @@ mod leases;
 mod redis_access;
 mod redis_outages;
 mod sharing;
+mod slow_link;
 mod sqlite_outages;
 
 use std::time::Duration;

@@ -128,10 +128,11 @@ async fn a_lost_reply_to_a_runs_end_reruns_nothing() {
     let (backend, proxy, tasks) = through_a_proxy(&server).await;
     // The marker is the output, which only that write holds.
     proxy.drop_reply_to("8888888888", false);
-    assert_eq!(
-        tasks.submit(double(4_444_444_444)).await.unwrap().result().await,
-        Ok(8_888_888_888)
-    );
+    let handle = tasks.submit(double(4_444_444_444)).await.unwrap();
+    // Once the store is closed, only the node itself can have given the handle its result.
+    tasks.idle().await;
+    tasks.shutdown().await.unwrap();
+    assert_eq!(handle.result().await, Ok(8_888_888_888));
     assert_eq!((proxy.replies_dropped(), backend.probe.starts().len()), (1, 2));
 }
 

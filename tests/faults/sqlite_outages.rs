@@ -1,6 +1,6 @@
 //! SQLite is locked from outside, or can't grow.
 
-use durable_tasks::SubmitErrorKind;
+use durable_tasks::{SubmitErrorKind, store};
 use support::probe::{double, gated};
 use support::{Backend, assert_mentions, ms, on_sqlite, secs};
 
@@ -99,4 +99,32 @@ async fn a_full_disk_hands_tasks_back_and_loses_none(backend: Backend) {
             .iter()
             .all(|(id, may_have_landed, _)| *may_have_landed || !ledger.ended().contains(id))
     );
+}
+
+#[durable_tasks::durable_task]
+async fn filler(_bulk: String) {}
+
+on_sqlite!(a_database_at_its_size_limit_says_that_it_is_full_and_prunes_to_make_room);
+async fn a_database_at_its_size_limit_says_that_it_is_full_and_prunes_to_make_room(
+    backend: Backend,
+) {
+    // SQLite reports this as it does a full disk. A migration is the way to the writer's connection.
+    let limit = store::Migration { script: "PRAGMA max_page_count = 300", locks_out_older: false };
+    let store = store::from_url_with_migrations(&backend.url, &[limit]).unwrap();
+    let tasks = backend.builder_without_store().custom_store(store).start().await.unwrap();
+    let task = || filler("x".repeat(50_000));
+    let mut accepted = Vec::new();
+    let refused = loop {
+        assert!(accepted.len() < 100, "the database never filled up");
+        match tasks.submit(task()).await {
+            Ok(handle) => accepted.push(handle),
+            Err(error) => break error,
+        }
+    };
+    assert_eq!((refused.kind(), refused.may_have_landed()), (SubmitErrorKind::StoreFull, false));
+    assert_mentions(&refused, &["tasks.db", "full", "free some space"]);
+    for handle in accepted {
+        handle.result().await.unwrap();
+    }
+    support::until("there is room again", async || tasks.submit(task()).await.is_ok()).await;
 }

@@ -18,8 +18,6 @@ pub struct NodeSettings {
     pub workers: Option<usize>,
     pub queue_capacity: Option<usize>,
     pub lease: Option<Duration>,
-    pub store_timeout: Option<Duration>,
-    pub keep_finished: Option<(Duration, u64)>,
     pub submit_only: bool,
     pub on_overflow: bool,
 }

@@ -1,4 +1,4 @@
-//! A loopback proxy that lets a request through and loses its reply.
+//! A loopback proxy that can lose a reply, or be slow.
 
 use std::sync::{Arc, Mutex};
 
@@ -17,6 +17,7 @@ struct Plan {
     then_stay_down: bool,
     down: bool,
     replies_dropped: usize,
+    bytes_per_second: Option<usize>,
 }
 
 impl Proxy {
@@ -42,6 +43,17 @@ impl Proxy {
         (plan.marker, plan.then_stay_down) = (Some(marker), then_stay_down);
     }
 
+    pub fn limit_speed(&self, bytes_per_second: usize) {
+        self.plan.lock().unwrap().bytes_per_second = Some(bytes_per_second);
+    }
+
+    async fn carry(&self, bytes: usize) {
+        let speed = self.plan.lock().unwrap().bytes_per_second;
+        if let Some(speed) = speed {
+            tokio::time::sleep(crate::secs(1).mul_f64(bytes as f64 / speed as f64)).await;
+        }
+    }
+
     pub fn restore(&self) {
         self.plan.lock().unwrap().down = false;
     }
@@ -57,6 +69,7 @@ impl Proxy {
             tokio::select! {
                 read = client.read(&mut request) => {
                     let request = &request[..read?];
+                    self.carry(request.len()).await;
                     server.write_all(request).await?;
                     if request.is_empty() {
                         break;
@@ -70,7 +83,10 @@ impl Proxy {
                 }
                 read = server.read(&mut reply) => match read? {
                     0 => break,
-                    length => client.write_all(&reply[..length]).await?,
+                    length => {
+                        self.carry(length).await;
+                        client.write_all(&reply[..length]).await?;
+                    }
                 },
             }
         }

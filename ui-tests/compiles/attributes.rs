@@ -50,3 +50,9 @@ pub fn outer() {
 
     println!("{:?}", local());
 }
+
+#[durable_task]
+async fn with_inner_attributes(unused: u8) {
+    //! An inner comment.
+    #![allow(unused_variables)]
+}

@@ -6,12 +6,14 @@
 
 pub mod attributes;
 pub mod conditional_parameters;
+pub mod forbidden_lints;
 pub mod inside_macro_rules;
 pub mod patterns;
 pub mod raw_identifiers;
 pub mod renamed_crate;
 pub mod return_types;
 pub mod shadowed_names;
+pub mod visibility;
 
 use durable_tasks::Task;
 

@@ -1,8 +1,10 @@
 //! Between the runtime and a store: deadlines, batching and resending.
 
+mod budget;
 mod committer;
 mod health;
 mod queue;
+mod sender;
 
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
@@ -10,6 +12,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
+use self::budget::ByteBudget;
 use self::committer::Committer;
 pub(crate) use self::committer::{Answer, Landed};
 use self::health::Health;
@@ -25,12 +28,20 @@ pub(crate) struct Tier {
     timeout: Duration,
     pub committer: Committer,
     pub health: Health,
+    pub budget: ByteBudget,
 }
 
 impl Tier {
     pub fn new(store: Box<dyn Store>, timeout: Duration) -> Self {
         let (label, health) = (store.label(), Health::default());
-        Self { store, label, timeout, committer: Committer::new(timeout), health }
+        Self {
+            store,
+            label,
+            timeout,
+            committer: Committer::default(),
+            health,
+            budget: ByteBudget::new(timeout),
+        }
     }
 
     pub fn label(&self) -> &str {
@@ -45,6 +56,11 @@ impl Tier {
 
     pub async fn find(&self, query: Query) -> Result<Page, StoreError> {
         self.read(|| self.store.find(query.clone())).await
+    }
+
+    /// For a query whose answer is known to have this many bytes.
+    pub async fn find_large(&self, query: Query, bytes: usize) -> Result<Page, StoreError> {
+        self.call_within(self.budget.time_for(bytes), self.store.find(query)).await
     }
 
     pub async fn counts(&self) -> Result<Vec<Count>, StoreError> {
@@ -79,20 +95,28 @@ impl Tier {
         .await
     }
 
-    /// One call under the deadline. A panic in a custom store must not take a service down.
     async fn call<T>(
         &self,
         call: impl Future<Output = Result<T, StoreError>>,
     ) -> Result<T, StoreError> {
-        let error =
-            match tokio::time::timeout(self.timeout, AssertUnwindSafe(call).catch_unwind()).await {
-                Ok(Ok(Ok(answer))) => return Ok(answer),
-                Ok(Ok(Err(error))) => error,
-                Ok(Err(_)) => {
-                    StoreError::unavailable("the store's code panicked; fix it").in_doubt(true)
-                }
-                Err(_) => StoreError::silent(self.timeout).in_doubt(true),
-            };
+        self.call_within(self.timeout, call).await
+    }
+
+    /// A panic in a custom store must not take a service down.
+    async fn call_within<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let error = match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await
+        {
+            Ok(Ok(Ok(answer))) => return Ok(answer),
+            Ok(Ok(Err(error))) => error,
+            Ok(Err(_)) => {
+                StoreError::unavailable("the store's code panicked; fix it").in_doubt(true)
+            }
+            Err(_) => StoreError::silent(timeout).in_doubt(true),
+        };
         Err(error.of_store(&self.label))
     }
 }

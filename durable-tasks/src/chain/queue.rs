@@ -6,9 +6,8 @@ use std::time::Instant;
 use super::committer::{Answer, Place};
 use crate::store::{StoreError, Write};
 
-/// Caps each of a batch's two parts, so that no commit holds the store for long.
+/// Caps each line's share of a batch, so that no commit holds the store for long.
 const MAX_WRITES: usize = 1000;
-const MAX_BYTES: usize = 4 << 20;
 
 /// What the committer keeps beside a write.
 pub(super) struct Ticket {
@@ -41,13 +40,15 @@ pub(super) type Entry = (Write, Ticket);
 
 #[derive(Default)]
 pub(super) struct Queue {
+    /// Renewals and heartbeats, which must not wait behind large writes.
+    leases: VecDeque<Entry>,
     own: VecDeque<Entry>,
     callers: VecDeque<Entry>,
 }
 
 impl Queue {
     pub fn len(&self) -> usize {
-        self.own.len() + self.callers.len()
+        self.leases.len() + self.own.len() + self.callers.len()
     }
 
     pub fn callers(&self) -> usize {
@@ -69,16 +70,15 @@ impl Queue {
         }
     }
 
-    /// Each line gets its own share of every batch, so neither starves the other.
-    pub fn take_batch(&mut self) -> (Vec<Write>, Vec<Ticket>) {
-        let own = share_of(&self.own);
-        let callers = share_of(&self.callers);
-        self.own.drain(..own).chain(self.callers.drain(..callers)).unzip()
+    /// Each line gets its own share of every batch, so none starves another.
+    pub fn take_batch(&mut self, max_bytes: usize) -> (Vec<Write>, Vec<Ticket>) {
+        let lines = [&mut self.leases, &mut self.own, &mut self.callers];
+        lines.into_iter().flat_map(|line| line.drain(..share_of(line, max_bytes))).unzip()
     }
 
     pub fn remove_if(&mut self, doomed: impl Fn(&Ticket) -> bool) -> Vec<Ticket> {
         let mut removed = Vec::new();
-        for line in [&mut self.own, &mut self.callers] {
+        for line in [&mut self.leases, &mut self.own, &mut self.callers] {
             if line.iter().any(|(_, ticket)| doomed(ticket)) {
                 let (gone, kept): (VecDeque<_>, _) = line.drain(..).partition(|(_, it)| doomed(it));
                 removed.extend(gone.into_iter().map(|(_, ticket)| ticket));
@@ -88,15 +88,19 @@ impl Queue {
         removed
     }
 
-    fn line_for(&mut self, (_, ticket): &Entry) -> &mut VecDeque<Entry> {
-        if ticket.place.is_some() { &mut self.callers } else { &mut self.own }
+    fn line_for(&mut self, (write, ticket): &Entry) -> &mut VecDeque<Entry> {
+        match write {
+            Write::Renew(..) | Write::Heartbeat => &mut self.leases,
+            _ if ticket.place.is_some() => &mut self.callers,
+            _ => &mut self.own,
+        }
     }
 }
 
-fn share_of(line: &VecDeque<Entry>) -> usize {
+fn share_of(line: &VecDeque<Entry>, max_bytes: usize) -> usize {
     let mut bytes = 0;
     let fits = |(_, ticket): &&Entry| {
-        let room_left = bytes < MAX_BYTES;
+        let room_left = bytes < max_bytes;
         bytes += ticket.weight;
         room_left
     };

@@ -111,7 +111,9 @@ pub struct Record {
     pub payload: Bytes,
     /// The size of the stored payload, whether or not it was read.
     pub payload_len: usize,
-    /// What the latest write set.
+    /// The size of the stored output, whether or not it was read.
+    pub output_len: usize,
+    /// What the latest write set. It has no output unless the read asked for outputs.
     pub state: State,
     /// The token of the latest claim.
     pub token: Token,

@@ -138,8 +138,8 @@ impl Builder {
     /// How long the records of tasks that succeeded are kept, and how many of the newest. 24 hours
     /// and 100,000 by default.
     ///
-    /// The count never removes a record from the last 30 s, so that other nodes can read its
-    /// result. While the store is full, only those last 30 s are kept. Failed tasks are never pruned.
+    /// Whatever you give, the last 30 s are kept, so that other nodes can read their results.
+    /// While the store is full, only those last 30 s are kept. Failed tasks are never pruned.
     pub fn keep_finished(mut self, age: Duration, count: u64) -> Self {
         self.settings.keep_finished_for = age;
         self.settings.keep_finished_count = count;

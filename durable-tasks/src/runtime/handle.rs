@@ -13,7 +13,6 @@ use crate::task::bounds::Shape;
 
 /// Where [`Runtime::submit`] put a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub enum Placement {
     /// In this node's pool, to run from memory.
     Pool,

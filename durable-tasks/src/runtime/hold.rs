@@ -1,5 +1,6 @@
 //! A task that this node has in memory, from its arrival until its next state is stored.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -36,10 +37,8 @@ pub(crate) enum Storage {
         row: Option<i64>,
         renewed: Instant,
     },
-    /// The node is done with it: its last write is on its way, or its lease is lost.
-    Ended {
-        stored: bool,
-    },
+    /// It is no longer this node's.
+    Lost,
 }
 
 pub(crate) struct Hold {
@@ -48,6 +47,8 @@ pub(crate) struct Hold {
     pub state: State,
     pub token: Token,
     pub storage: Mutex<Storage>,
+    /// Set, under the lock on `storage`, once the write for its end is on its way.
+    pub ending: AtomicBool,
     pub stop: Arc<StopSignal>,
 }
 
@@ -65,7 +66,7 @@ impl Hold {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(*lock(&self.storage), Storage::Memory | Storage::Ended { stored: false })
+        !matches!(*lock(&self.storage), Storage::Memory)
     }
 
     pub fn target(&self, row: Option<i64>) -> Target {
@@ -86,16 +87,17 @@ impl Hold {
         }
     }
 
-    /// Returns how it was stored until now.
+    /// Returns how it is stored. Its lease is still renewed, because the write may have to wait.
     pub fn end(&self) -> Storage {
-        let mut storage = lock(&self.storage);
-        let stored = !matches!(*storage, Storage::Memory | Storage::Ended { stored: false });
-        std::mem::replace(&mut *storage, Storage::Ended { stored })
+        let storage = lock(&self.storage);
+        self.ending.store(true, Ordering::Relaxed);
+        *storage
     }
 
-    /// Stops the run, and any write for it: the task is no longer this node's.
+    /// Stops the run, and any write for it. After the run's end, a stale lease is to be expected.
     pub fn lose_lease(&self) {
-        if let Storage::Leased { .. } = self.end() {
+        let was = std::mem::replace(&mut *lock(&self.storage), Storage::Lost);
+        if !matches!(was, Storage::Lost) && !self.ending.load(Ordering::Relaxed) {
             let Call { id, name, key, .. } = &self.call;
             tracing::warn!(task = &**name, %id, key, "lease lost; stopping this run of the task");
             self.stop.raise(StopReason::LeaseLost);
@@ -119,8 +121,15 @@ impl Job {
         token: Token,
         storage: Storage,
     ) -> Self {
-        let hold =
-            Hold { call, entry, state, token, storage: storage.into(), stop: Arc::default() };
+        let hold = Hold {
+            call,
+            entry,
+            state,
+            token,
+            storage: storage.into(),
+            ending: false.into(),
+            stop: Arc::default(),
+        };
         Self { hold: Arc::new(hold), decoded: None, since: Instant::now() }
     }
 

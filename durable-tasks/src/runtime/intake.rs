@@ -12,7 +12,6 @@ use super::hold::{Call, Job, Storage};
 use super::node::Node;
 use super::pool::{Admission, Seat, Spill};
 use super::rejection::{Decision, Rejected};
-use super::run::on_a_worker;
 use super::services::POLL;
 use super::settings::Durability;
 use super::submit_error::{Refusal, SubmitErrorKind};
@@ -57,7 +56,12 @@ impl Receipt {
 
 impl Node {
     /// `task` is the value that the caller passed, for the rejection handler to see.
-    pub(super) fn route(&self, encoded: &Encoded, task: &dyn Any) -> Result<Route, Refusal> {
+    pub(super) fn route(
+        &self,
+        encoded: &Encoded,
+        task: &dyn Any,
+        from_a_task: bool,
+    ) -> Result<Route, Refusal> {
         if self.settings.submit_only || encoded.due.is_some() {
             return Ok(Route::Store(None));
         }
@@ -66,7 +70,7 @@ impl Node {
             Admission::Seat(seat) => Ok(Route::Pool(seat)),
             Admission::Closed => Ok(Route::Store(None)),
             Admission::Full => match self.decide(encoded, task) {
-                Decision::Wait if !on_a_worker() => Ok(Route::Wait(self.pool.wait_for_seat(bytes))),
+                Decision::Wait if !from_a_task => Ok(Route::Wait(self.pool.wait_for_seat(bytes))),
                 Decision::Wait | Decision::Persist => {
                     Ok(Route::Store(Some(self.pool.begin_spill())))
                 }

@@ -47,7 +47,7 @@ use crate::task::Task;
 #[must_use = "a runtime shuts down when its last handle is dropped"]
 pub struct Runtime {
     node: Arc<Node>,
-    _ownership: Option<Arc<Ownership>>,
+    ownership: Option<Arc<Ownership>>,
 }
 
 /// Shared by the application's handles. The services and the running tasks have none.
@@ -61,11 +61,16 @@ impl Drop for Ownership {
 
 impl Runtime {
     fn owning(node: Arc<Node>) -> Self {
-        Self { _ownership: Some(Arc::new(Ownership(Arc::clone(&node)))), node }
+        Self { ownership: Some(Arc::new(Ownership(Arc::clone(&node)))), node }
+    }
+
+    /// Whether a running task is using this handle: its context's, or any other from its own body.
+    fn is_used_by_a_task(&self) -> bool {
+        self.ownership.is_none() || run::on_a_worker()
     }
 
     fn borrowed(node: Arc<Node>) -> Self {
-        Self { node, _ownership: None }
+        Self { node, ownership: None }
     }
 
     /// Starts a runtime with the default settings: `Runtime::builder().store(url).start()`.
@@ -107,8 +112,10 @@ impl Runtime {
     pub fn submit_all<T: Task, I: IntoIterator<Item = T>>(
         &self,
         tasks: I,
-    ) -> impl Future<Output = Vec<Result<TaskHandle<T::Output>, SubmitError<T>>>> + Send + use<T, I>
-    {
+    ) -> impl Future<Output = Vec<Result<TaskHandle<T::Output>, SubmitError<T>>>>
+    + Send
+    + 'static
+    + use<T, I> {
         submit::submit_all(self.clone(), tasks.into_iter().collect())
     }
 

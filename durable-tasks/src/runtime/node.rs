@@ -14,7 +14,6 @@ use super::services::shutdown::Shutdown;
 use super::settings::Settings;
 use crate::chain::Tier;
 use crate::error::Error;
-use crate::lifecycle::Ending;
 use crate::record::{NodeId, Token};
 use crate::registry::Registry;
 use crate::store::Lease;
@@ -49,7 +48,7 @@ impl Node {
             self.launch(job);
         }
         for job in give_back {
-            self.settle(job.hold, Ending::Released);
+            self.release(job);
         }
     }
 

@@ -302,7 +302,10 @@ impl Books {
 
     fn has_room_for_a_newcomer(&mut self) -> bool {
         let Backlog { surveyed, spilled_since_survey, being_spilled } = self.backlog;
-        self.room() > surveyed.saturating_add(spilled_since_survey + being_spilled)
+        let backlog = surveyed.saturating_add(spilled_since_survey + being_spilled);
+        // While replay waits for the queue to shorten, newcomers must not keep it long.
+        let replay_waits = backlog > 0 && self.queue.len() + self.reserved >= self.replay_below;
+        !replay_waits && self.room() > backlog
     }
 
     fn evict(&mut self, goes: impl Fn(&Job) -> bool) -> Vec<Job> {

@@ -10,7 +10,6 @@ pub(crate) type RejectionHandler = Box<dyn Fn(&Rejected<'_>) -> Decision + Send 
 
 /// What becomes of a task that finds no room in the pool. None of these discards it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Decision {
     /// Store it. It is replayed when this or another node has room.
     #[default]

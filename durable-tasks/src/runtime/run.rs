@@ -109,18 +109,11 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         let ending = self.ending.take().unwrap_or_else(|| {
-            if std::thread::panicking() {
-                return Ending::failed("panicked".to_owned());
-            }
             // Only a Tokio runtime that is going away drops a task, and it would drop the next too.
             self.node.begin_shutdown("the Tokio runtime is shutting down");
             Ending::Released
         });
-        let next = self.node.pool.finish(self.started);
-        self.node.settle(Arc::clone(&self.hold), ending);
-        if let Some(job) = next {
-            self.node.launch(job);
-        }
+        self.node.end_run(Arc::clone(&self.hold), ending, self.started);
     }
 }
 

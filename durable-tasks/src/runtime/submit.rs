@@ -140,8 +140,9 @@ async fn send<T: Task>(
 
     let node = Arc::clone(&runtime.node);
     let id = wishes.id.unwrap_or_default();
-    let routed = encode(&node, &task, id, wishes)
-        .and_then(|encoded| Ok((node.route(&encoded, &task)?, encoded)));
+    let routed = encode(&node, &task, id, wishes).and_then(|encoded| {
+        Ok((node.route(&encoded, &task, runtime.is_used_by_a_task())?, encoded))
+    });
     let (route, encoded) = match routed {
         Ok(routed) => routed,
         Err(refusal) => return Err(SubmitError::new(task, id, refusal)),

@@ -87,19 +87,21 @@ pub struct Query {
     pub after: Option<Bytes>,
     /// Whether to read the payloads.
     pub payloads: bool,
+    /// Whether to read the outputs.
+    pub outputs: bool,
 }
 
 impl Query {
-    /// The first page, without payloads.
+    /// The first page, without payloads or outputs.
     #[must_use]
     pub fn new(filter: Filter, limit: usize) -> Self {
-        Self { filter, limit, after: None, payloads: false }
+        Self { filter, limit, after: None, payloads: false, outputs: false }
     }
 
-    /// One task, with its payload.
+    /// One task, with its payload and its output.
     #[must_use]
     pub fn by_id(id: TaskId) -> Self {
-        Self { payloads: true, ..Self::new(Filter::Ids(vec![id]), 1) }
+        Self { payloads: true, outputs: true, ..Self::new(Filter::Ids(vec![id]), 1) }
     }
 }
 

@@ -42,7 +42,8 @@ pub enum Outcome {
     },
     /// A task has this id already.
     Exists {
-        /// That task's token, by which a node knows its own insert when it sends it twice.
+        /// That task's token if it is running, and otherwise [`Token::NONE`]. By it a node knows
+        /// that an insert which it has sent twice is still leased to it.
         token: Token,
     },
     /// This other task holds the unique slot.

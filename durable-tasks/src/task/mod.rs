@@ -39,7 +39,6 @@ pub trait Task: Send + Sized + 'static {
 
 /// What to do after a task returns an error. An `on_error` function gives it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Retry {
     /// Spend an attempt, and try again after the task's `backoff`.
     #[default]

@@ -3,25 +3,24 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{POLL, is_open, open_after};
+use super::{is_open, open_after};
 use crate::record::Timestamp;
 use crate::runtime::node::Node;
 use crate::store::{Outcome, Prune, StoreError, Survey, Write};
 
 /// Time enough for another node to read a result, and for a resent insert to find its first.
 const ALWAYS_KEPT: Duration = Duration::from_secs(30);
-const LONGEST_PERIOD: Duration = Duration::from_secs(5);
+const PERIOD: Duration = Duration::from_secs(5);
 
 const BATCH: usize = 1000;
 const BATCH_BYTES: usize = 16 << 20;
 
 pub(super) async fn run(node: Arc<Node>) {
-    let period = node.settings.keep_finished_for.clamp(POLL, LONGEST_PERIOD);
     loop {
         if let Err(error) = pass(&node).await {
             tracing::debug!(%error, "pruning is put off");
         }
-        if !open_after(&node, period).await {
+        if !open_after(&node, PERIOD).await {
             return;
         }
     }
@@ -51,5 +50,5 @@ async fn cutoff(node: &Node) -> Result<Timestamp, StoreError> {
         0 => now,
         count => node.tier.finish_time(count).await?.unwrap_or_default(),
     };
-    Ok(by_count.min(now.minus(ALWAYS_KEPT)).max(now.minus(node.settings.keep_finished_for)))
+    Ok(by_count.max(now.minus(node.settings.keep_finished_for)).min(now.minus(ALWAYS_KEPT)))
 }

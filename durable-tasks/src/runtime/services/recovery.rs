@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{POLL, open_after};
 use crate::lifecycle;
-use crate::record::{Record, Status};
+use crate::record::{Record, Status, Timestamp};
 use crate::runtime::node::Node;
 use crate::store::{Filter, Outcome, Query, Set, StoreError, Target, Write};
 
@@ -25,25 +25,33 @@ pub(super) async fn run(node: Arc<Node>) {
     }
 }
 
-/// A spell in which the store has taken every write of this node, without a long gap.
+/// A spell in which the store has taken every write of this node, without a long gap on either
+/// clock.
 ///
-/// After an outage every lease looks expired. Their owners get a whole lease to renew them first.
+/// After an outage, or a jump of the store's clock, every lease looks expired. Their owners get a
+/// whole lease to renew them first.
 #[derive(Clone, Copy)]
 struct Contact {
     since: Instant,
     last: Instant,
+    store_time: Timestamp,
     failed_writes: u64,
 }
 
 impl Contact {
-    fn extend(previous: Option<Self>, failed_writes: u64, lease: Duration) -> Self {
+    fn extend(
+        previous: Option<Self>,
+        store_time: Timestamp,
+        failed_writes: u64,
+        lease: Duration,
+    ) -> Self {
         let now = Instant::now();
-        let unbroken = |it: &Self| it.failed_writes == failed_writes && now - it.last < lease / 2;
-        Self {
-            since: previous.filter(unbroken).map_or(now, |it| it.since),
-            last: now,
-            failed_writes,
-        }
+        let unbroken = |it: &Self| {
+            let gap = (now - it.last).max(store_time.since(it.store_time));
+            it.failed_writes == failed_writes && gap < lease / 2
+        };
+        let since = previous.filter(unbroken).map_or(now, |it| it.since);
+        Self { since, last: now, store_time, failed_writes }
     }
 
     fn has_lasted(contact: Option<Self>, lease: Duration) -> bool {
@@ -54,17 +62,18 @@ impl Contact {
 /// Returns how many tasks it took back.
 async fn pass(node: &Node, contact: &mut Option<Contact>) -> Result<usize, StoreError> {
     let (tier, lease) = (&node.tier, node.settings.lease);
-    if tier.survey().await?.running.is_empty() {
+    let or_expired = Contact::has_lasted(*contact, lease);
+    let abandoned = tier.find(Query::new(Filter::Abandoned { or_expired }, BATCH)).await?.records;
+
+    // After the read, so that an outage or a jump just before or during it is noticed.
+    let survey = tier.survey().await?;
+    if survey.running.is_empty() {
         // An idle store isn't written to. A lease that starts now gives time enough to catch up.
         *contact = None;
         return Ok(0);
     }
-    let or_expired = Contact::has_lasted(*contact, lease);
-    let abandoned = tier.find(Query::new(Filter::Abandoned { or_expired }, BATCH)).await?.records;
-
-    // After the read, so that an outage just before or during it is noticed.
     tier.committer.request(Write::Heartbeat, 0).await?;
-    *contact = Some(Contact::extend(*contact, tier.health.failed_writes(), lease));
+    *contact = Some(Contact::extend(*contact, survey.now, tier.health.failed_writes(), lease));
     if or_expired && !Contact::has_lasted(*contact, lease) {
         return Ok(0);
     }
@@ -108,5 +117,30 @@ fn log(Record { id, name, key, state, .. }: &Record) {
         tracing::warn!(task, %id, key, crashes, "task was held through repeated crashes");
     } else {
         tracing::debug!(task, %id, key, crashes, "task taken back");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LEASE: Duration = Duration::from_secs(10);
+
+    /// Whether a long contact survives a pass that comes so much later on each clock.
+    fn survives(own_gap: u64, store_gap: u64, failed_writes: u64) -> bool {
+        let last = Instant::now() - Duration::from_secs(own_gap);
+        let store_time = Timestamp::default();
+        let before = Contact { since: last - LEASE, last, store_time, failed_writes: 0 };
+        let store_time = store_time.plus(Duration::from_secs(store_gap));
+        Contact::has_lasted(
+            Some(Contact::extend(Some(before), store_time, failed_writes, LEASE)),
+            LEASE,
+        )
+    }
+
+    #[test]
+    fn a_gap_on_either_clock_or_a_failed_write_breaks_contact() {
+        assert!(survives(1, 1, 0));
+        assert!(!survives(6, 1, 0) && !survives(1, 6, 0) && !survives(1, 1, 1));
     }
 }

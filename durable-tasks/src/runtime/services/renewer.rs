@@ -20,7 +20,7 @@ async fn pass(node: &Node) {
     let asked_at = Instant::now();
     let renew = |hold: Arc<Hold>| {
         let write = Write::Renew(hold.lease_older_than(lease / 4)?, lease);
-        Some((node.tier.committer.request(write, hold.call.payload.len()), hold))
+        Some((node.tier.committer.request(write, 0), hold))
     };
     let renewals: Vec<_> = node.pool.read(Books::holds).into_iter().filter_map(renew).collect();
     for (answer, hold) in renewals {

@@ -13,7 +13,6 @@ use crate::runtime::pool::{Books, Seat};
 use crate::store::{Claim, Lane, LaneSurvey, Outcome, StoreError, Take, Write};
 
 const CLAIM_TASKS: usize = 1000;
-const CLAIM_BYTES: usize = 4 << 20;
 /// After a claim that got nothing, as when other nodes were quicker.
 const EMPTY_CLAIM_PAUSE: Duration = Duration::from_millis(5);
 /// Bounds the memory for names that have been warned of.
@@ -145,12 +144,13 @@ impl Replayer<'_> {
     async fn claim(&mut self, seat: Seat, takes: Vec<Take>) -> Result<(), StoreError> {
         let node = self.node;
         let asked_at = Instant::now();
-        let claim = Claim { takes: takes.clone(), max_bytes: CLAIM_BYTES, lease: node.new_lease() };
+        let max_bytes = node.tier.budget.bytes();
+        let claim = Claim { takes: takes.clone(), max_bytes, lease: node.new_lease() };
         let records = match node.tier.committer.request(Write::Claim(claim), 0).await?.outcome {
             Outcome::Claimed(records) => records,
             _ => Vec::new(),
         };
-        self.count_down(&takes, &records);
+        self.count_down(&takes, &records, max_bytes);
 
         let claimed = records.len();
         let job = |record: Record| {
@@ -172,8 +172,8 @@ impl Replayer<'_> {
         Ok(())
     }
 
-    fn count_down(&mut self, takes: &[Take], records: &[Record]) {
-        let cut_short = records.iter().map(|it| it.payload_len).sum::<usize>() >= CLAIM_BYTES;
+    fn count_down(&mut self, takes: &[Take], records: &[Record], max_bytes: usize) {
+        let cut_short = records.iter().map(|it| it.payload_len).sum::<usize>() >= max_bytes;
         let mut rest = records;
         for Take { lane, limit, .. } in takes {
             let of_lane = |Record { name, state, .. }: &&Record| {

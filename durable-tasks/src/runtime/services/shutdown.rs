@@ -131,7 +131,7 @@ async fn stop_runs(node: &Node) {
 
 /// Never gives up. Past the deadline, it tells those who wait whenever it isn't getting anywhere.
 async fn flush(node: &Node, deadline: Instant) {
-    let unsettled = || node.pool.read(|books| books.unsettled);
+    let unsettled = || node.tier.committer.unanswered();
     let patience = node.settings.store_timeout;
     let mut reported = false;
     loop {

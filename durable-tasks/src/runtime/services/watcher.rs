@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::POLL;
+use crate::record::Record;
 use crate::runtime::handle::TaskError;
 use crate::runtime::node::Node;
-use crate::runtime::results::Verdict;
-use crate::store::{Filter, Query};
+use crate::runtime::results::{MailboxKey, Verdict};
+use crate::store::{Filter, Query, StoreError};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
 const BATCH: usize = 250;
@@ -35,17 +36,42 @@ pub(super) async fn pass(node: &Node, horizon: Instant) -> Option<Instant> {
     node.pool.read(|books| keys.retain(|&(id, _)| books.hold(id).is_none()));
 
     for keys in keys.chunks(BATCH) {
-        let ids = keys.iter().map(|&(id, _)| id).collect();
-        let page = node.tier.find(Query::new(Filter::Ids(ids), BATCH)).await.ok()?;
-        let verdicts: HashMap<_, _> =
-            page.records.into_iter().map(|it| (it.id, Verdict::of(it.name, it.state))).collect();
-        for &key @ (id, _) in keys {
-            match verdicts.get(&id) {
-                Some(Some(verdict)) => node.results.deliver_lookup(key, verdict),
-                Some(None) => {}
-                None => node.results.deliver_lookup(key, &Verdict::Error(TaskError::NotFound(id))),
-            }
-        }
+        look_up(node, keys).await.ok()?;
     }
     next_look
+}
+
+/// Reads the states first, so that the outputs can then be fetched in calls of a bounded size.
+async fn look_up(node: &Node, keys: &[MailboxKey]) -> Result<(), StoreError> {
+    let find = async |keys: &[MailboxKey], output_bytes| {
+        let ids = Filter::Ids(keys.iter().map(|&(id, _)| id).collect());
+        let query = Query { outputs: output_bytes > 0, ..Query::new(ids, BATCH) };
+        let page = node.tier.find_large(query, output_bytes).await?;
+        Ok(page.records.into_iter().map(|record| (record.id, record)).collect::<HashMap<_, _>>())
+    };
+    let deliver = |key @ (id, _): MailboxKey, record: Option<&Record>| {
+        let verdict = match record {
+            Some(record) => Verdict::of(record.name.clone(), record.state.clone()),
+            None => Some(Verdict::Error(TaskError::NotFound(id))),
+        };
+        verdict.inspect(|verdict| node.results.deliver_lookup(key, verdict));
+    };
+
+    let states = find(keys, 0).await?;
+    let mut groups: Vec<(Vec<MailboxKey>, usize)> = Vec::new();
+    for &key in keys {
+        match (states.get(&key.0), groups.last_mut()) {
+            (record @ (None | Some(Record { output_len: 0, .. })), _) => deliver(key, record),
+            (Some(record), Some((group, bytes))) if *bytes < node.tier.budget.bytes() => {
+                group.push(key);
+                *bytes += record.output_len;
+            }
+            (Some(record), _) => groups.push((vec![key], record.output_len)),
+        }
+    }
+    for (group, bytes) in groups {
+        let records = find(&group, bytes).await?;
+        group.into_iter().for_each(|key| deliver(key, records.get(&key.0)));
+    }
+    Ok(())
 }

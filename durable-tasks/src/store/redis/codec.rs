@@ -110,10 +110,10 @@ impl<'a> PackedWrites<'a> {
         self.writes.put_u8(state.crashes);
         let error = state.last_error.as_deref().map(marked).unwrap_or_default();
         let output = state.output.as_deref().map(marked).unwrap_or_default();
-        self.count(8 + error.len() + output.len());
+        self.count(4 + error.len());
         self.writes.put_u32(state.failures);
-        self.long(&error);
-        self.writes.put_slice(&output);
+        self.writes.put_slice(&error);
+        self.long(&output);
     }
 
     fn when(&mut self, when: Option<When>) {
@@ -209,15 +209,21 @@ pub(super) fn outcomes(letters: &[u8], values: Vec<Value>) -> Option<Vec<Outcome
     letters.iter().map(outcome).collect()
 }
 
-/// Reads three lists, of ids, states and payloads. An id without a state doesn't exist.
+/// Reads four lists, of ids, states, payloads and outputs. An id without a state doesn't exist.
 pub(super) fn records(lists: Value) -> Option<Vec<Record>> {
-    let [ids, states, payloads] = <[Value; 3]>::try_from(lists.into_sequence().ok()?).ok()?;
+    let [ids, states, payloads, outputs] =
+        <[Value; 4]>::try_from(lists.into_sequence().ok()?).ok()?;
     let mut payloads = payloads.into_sequence().ok()?.into_iter();
+    let mut outputs = outputs.into_sequence().ok()?.into_iter();
     let found = ids.into_sequence().ok()?.into_iter().zip(states.into_sequence().ok()?);
     let record = |(id, state)| {
         let payload = payloads.next().and_then(bytes).unwrap_or_default().into();
+        let output = outputs.next().and_then(bytes).filter(|marked| !marked.is_empty());
         let (id, state) = (task_id(id)?, bytes(state)?);
-        Some(Record { payload, ..unpack_record(id, &state).unwrap_or_else(|| unreadable(id)) })
+        let mut record = unpack_record(id, &state).unwrap_or_else(|| unreadable(id));
+        (record.payload, record.state.output) =
+            (payload, output.map(|it| Bytes::from(it).slice(1..)));
+        Some(record)
     };
     Some(found.filter_map(record).collect())
 }
@@ -242,13 +248,14 @@ fn unpack_record(id: TaskId, packed: &[u8]) -> Option<Record> {
     let (due_at, updated_at) = (fields.time()?, fields.time()?);
     let (lease_until, created_at) = (fields.time()?, fields.time()?);
     let payload_len = fields.0.try_get_u32().ok()? as usize;
+    let output_len = fields.0.try_get_u32().ok()?.saturating_sub(1) as usize;
     let (token, owner) = (fields.0.try_get_i64().ok()?, fields.0.try_get_i64().ok()?);
     let (name, key, _slot) = (fields.short()?, fields.short()?, fields.short()?);
 
     // The scripts don't look into the details, so damage there must not hide a claimed task.
     let mut details = Fields(fields.long()?);
     let failures = details.0.try_get_u32().unwrap_or_default();
-    let last_error = details.long().and_then(|error| error.get(1..));
+    let last_error = details.0.get(1..);
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Some(Record {
         id,
@@ -257,13 +264,14 @@ fn unpack_record(id: TaskId, packed: &[u8]) -> Option<Record> {
         key: key.get(1..).map(text),
         payload: Bytes::new(),
         payload_len,
+        output_len,
         state: State {
             status,
             priority,
             failures,
             crashes,
             last_error: last_error.map(|error| text(error).into()),
-            output: details.0.get(1..).map(Bytes::copy_from_slice),
+            output: None,
         },
         token: Token(token),
         owner: (owner != 0).then_some(NodeId(owner)),
@@ -284,6 +292,7 @@ fn unreadable(id: TaskId) -> Record {
         key: None,
         payload: Bytes::new(),
         payload_len: 0,
+        output_len: 0,
         state: State { status: Status::Failed, last_error, ..State::default() },
         token: Token::NONE,
         owner: None,

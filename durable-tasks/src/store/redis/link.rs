@@ -5,7 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, FromRedisValue, InfoDict, RedisError};
+use redis::{
+    AsyncConnectionConfig, Client, Cmd, FromRedisValue, InfoDict, RedisError, RedisResult,
+};
 
 use super::scripts::{self, Script};
 use super::{checks, error};
@@ -87,12 +89,11 @@ impl Link {
             })??;
         while let Some((body, from, to)) = self.next_migration(&mut connection).await? {
             tracing::info!(version = to.version, "migrating the Redis store");
-            scripts::migration(body)
-                .call::<()>(&mut connection, &self.format_key, |command| {
-                    command.arg(from.version).arg(to.version).arg(to.min_version);
-                })
-                .await
-                .map_err(|error| self.explain(&error))?;
+            let script = scripts::migration(body);
+            self.in_time(script.call::<()>(&mut connection, &self.format_key, |command| {
+                command.arg(from.version).arg(to.version).arg(to.min_version);
+            }))
+            .await?;
         }
         Ok(connection)
     }
@@ -121,10 +122,7 @@ impl Link {
     ) -> Result<Option<(&'static str, Format, Format)>, StoreError> {
         let inspecting = scripts::INSPECT.call(connection, &self.format_key, |_| {});
         let (version, min_version, denied): (u32, u32, Vec<String>) =
-            tokio::time::timeout(self.timeout, inspecting)
-                .await
-                .map_err(|_| StoreError::silent(self.timeout))?
-                .map_err(|error| self.explain(&error))?;
+            self.in_time(inspecting).await?;
         if !denied.is_empty() {
             return Err(StoreError::misconfigured(format!(
                 "this user has no permission for {} on the namespace's keys; {}",
@@ -134,6 +132,14 @@ impl Link {
         }
         let stored = Format { version, min_version };
         Ok(self.migrations.next(stored)?.map(|(body, next)| (body, stored, next)))
+    }
+
+    async fn in_time<T>(
+        &self,
+        call: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, StoreError> {
+        let answer = tokio::time::timeout(self.timeout, call).await;
+        answer.map_err(|_| StoreError::silent(self.timeout))?.map_err(|error| self.explain(&error))
     }
 
     fn explain(&self, error: &RedisError) -> StoreError {

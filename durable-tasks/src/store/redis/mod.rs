@@ -156,7 +156,9 @@ impl Store for RedisStore {
         let arguments = |command: &mut Cmd| {
             let limit = query.limit.min(i32::MAX as usize);
             let cursor = query.after.as_deref().unwrap_or_default();
-            command.arg(filter).arg(query.payloads).arg(limit).arg(cursor).arg(&values);
+            let wanted =
+                [if query.payloads { "p" } else { "" }, if query.outputs { "o" } else { "" }];
+            command.arg(filter).arg(wanted.concat()).arg(limit).arg(cursor).arg(&values);
         };
         let (found, next, corrupt): (Value, Option<Vec<u8>>, Vec<Value>) =
             self.opened()?.link.call(&scripts::FIND, arguments).await?;

@@ -152,11 +152,14 @@ impl<'a> Batch<'a> {
     }
 
     fn existing(&self, id: &str) -> rusqlite::Result<Option<Outcome>> {
-        self.statement("SELECT lease_token FROM durable_tasks WHERE id = ?1 AND namespace = ?2")?
-            .query_row((id, &self.scope.namespace), |row| {
-                Ok(Outcome::Exists { token: Token(row.get(0)?) })
-            })
-            .optional()
+        self.statement(
+            "SELECT iif(status = 'running', lease_token, 0) FROM durable_tasks
+             WHERE id = ?1 AND namespace = ?2",
+        )?
+        .query_row((id, &self.scope.namespace), |row| {
+            Ok(Outcome::Exists { token: Token(row.get(0)?) })
+        })
+        .optional()
     }
 
     /// SQLite reuses the highest row number after a delete. A claim's token tells the new row from
@@ -262,7 +265,8 @@ impl<'a> Batch<'a> {
     ) -> rusqlite::Result<()> {
         // Read to the end first: a query's rows are undefined once its table changes under it.
         let mut found = Vec::new();
-        let mut due = self.statement(select_records!("task_data", include_str!("sql/due.sql")))?;
+        let mut due =
+            self.statement(select_records!("NULL, task_data", include_str!("sql/due.sql")))?;
         let values =
             (&self.scope.namespace, &lane.name, lane.priority, lane.crashes, &self.now_text);
         for next in due.query_map(values, row::decode)?.take(*limit) {

@@ -99,15 +99,22 @@ pub(super) fn finish_time(
     Ok(statement.query_row(values, |row| Ok(row::parse_time(row.get_ref(0)?))).optional()?)
 }
 
-/// Selects records in the namespace `?1`, with their payloads if `?2`.
+/// Selects records in the namespace `?1`, with the parts that [`wanted`] gives as `?2`.
 macro_rules! find {
     ($clauses:literal) => {
-        select_records!("iif(?2, task_data, NULL)", concat!("FROM durable_tasks ", $clauses))
+        select_records!(
+            "iif(?2 & 2, output, NULL), iif(?2 & 1, task_data, NULL)",
+            concat!("FROM durable_tasks ", $clauses)
+        )
     };
 }
 
+fn wanted(query: &Query) -> u8 {
+    u8::from(query.payloads) | u8::from(query.outputs) << 1
+}
+
 pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) -> Result<Page> {
-    let &Query { limit, payloads, .. } = query;
+    let (limit, wanted) = (query.limit, wanted(query));
     let after = match query.after.as_deref() {
         None => i64::MIN,
         Some(cursor) => i64::from_be_bytes(cursor.try_into().map_err(|_| {
@@ -116,14 +123,14 @@ pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) ->
     };
     let namespace = &scope.namespace;
     let records = match &query.filter {
-        Filter::Ids(ids) => return by_ids(connection, scope, ids, payloads).map(last_page),
+        Filter::Ids(ids) => return by_ids(connection, scope, ids, wanted).map(last_page),
         Filter::Abandoned { or_expired } => {
             return abandoned(connection, scope, query, *or_expired).map(last_page);
         }
         Filter::Key(key) => select(
             connection,
             find!("WHERE namespace = ?1 AND task_key = ?3 AND seq > ?4 ORDER BY seq"),
-            (namespace, payloads, key, after),
+            (namespace, wanted, key, after),
             limit,
         )?,
         Filter::Status(status, name) => select(
@@ -132,7 +139,7 @@ pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) ->
                 "WHERE namespace = ?1 AND status = ?3 AND task_class = ifnull(?4, task_class)
                  AND seq > ?5 ORDER BY seq"
             ),
-            (namespace, payloads, status.as_str(), name, after),
+            (namespace, wanted, status.as_str(), name, after),
             limit,
         )?,
     };
@@ -159,12 +166,12 @@ fn by_ids(
     connection: &mut Connection,
     scope: &Scope,
     ids: &[TaskId],
-    payloads: bool,
+    wanted: u8,
 ) -> Result<Vec<Record>> {
     let snapshot = connection.transaction()?;
     let mut records = Vec::new();
     for id in ids {
-        let values = (&scope.namespace, payloads, id.to_string());
+        let values = (&scope.namespace, wanted, id.to_string());
         records.extend(select(&snapshot, find!("WHERE namespace = ?1 AND id = ?3"), values, 1)?);
     }
     Ok(records)
@@ -186,7 +193,7 @@ fn abandoned(
             "INDEXED BY durable_tasks_running WHERE status = 'running' AND namespace = ?1
              AND (ifnull(lease_time, '') <= ?3 OR lease_owner IN (SELECT value FROM json_each(?4)))"
         ),
-        (&scope.namespace, query.payloads, expired_at, dead),
+        (&scope.namespace, wanted(query), expired_at, dead),
         query.limit,
     )
 }

@@ -13,14 +13,15 @@ use crate::record::{Name, NodeId, Record, State, Status, TaskId, Timestamp, Toke
 /// Stands for an id that someone wrote by hand, and that is no UUID.
 pub(super) const UNREADABLE_ID: TaskId = TaskId::from_bytes([0; 16]);
 
-/// A statement that selects what [`decode`] reads, given its payload expression and its clauses.
+/// A statement that selects what [`decode`] reads, given the expressions for the output and the
+/// payload, and its clauses.
 macro_rules! select_records {
-    ($payload:literal, $clauses:expr) => {
+    ($bodies:literal, $clauses:expr) => {
         concat!(
             "SELECT seq, id, task_class, task_key, status, priority, retry_count, crash_count, \
              create_time, update_time, next_retry_time, lease_time, lease_token, lease_owner, \
-             last_error, output, octet_length(task_data), ",
-            $payload,
+             last_error, ifnull(octet_length(output), 0), octet_length(task_data), ",
+            $bodies,
             "\n",
             $clauses
         )
@@ -49,7 +50,7 @@ pub(super) fn decode(row: &Row<'_>) -> rusqlite::Result<(Record, Option<&'static
             failures: failures.unwrap_or_default(),
             crashes: row.get(7)?,
             last_error: text(row.get_ref(14)?).map(Into::into),
-            output: bytes(row.get_ref(15)?),
+            output: bytes(row.get_ref(17)?),
         },
         created_at: parse_time(row.get_ref(8)?),
         updated_at: parse_time(row.get_ref(9)?),
@@ -58,7 +59,8 @@ pub(super) fn decode(row: &Row<'_>) -> rusqlite::Result<(Record, Option<&'static
         token: Token(row.get(12)?),
         owner: row.get::<_, Option<i64>>(13)?.map(NodeId),
         payload_len: row.get::<_, u32>(16)? as usize,
-        payload: bytes(row.get_ref(17)?).unwrap_or_default(),
+        output_len: row.get::<_, u32>(15)? as usize,
+        payload: bytes(row.get_ref(18)?).unwrap_or_default(),
     };
     Ok((record, damage))
 }

@@ -82,6 +82,12 @@ local function swap_cell(swap)
   return true
 end
 
+local function set_output(record, output)
+  if output ~= '' or record.output_size > 0 then
+    record.output, record.output_size = output, #output
+  end
+end
+
 local function remove(record)
   leave_slot(record, lookup)
   record.deleted = true
@@ -89,10 +95,10 @@ local function remove(record)
 end
 
 local function insert()
-  local status, priority, crashes, details, due_kind, due, lease, token, name, key, has_slot,
-    has_guard, slot, rule, hold
-  status, priority, crashes, details, due_kind, due, lease, token, name, key, has_slot, has_guard,
-    position = unpack_from('>BbBI4c0Bddc8Hc0Hc0BB', writes, position)
+  local status, priority, crashes, details, output, due_kind, due, lease, token, name, key,
+    has_slot, has_guard, slot, rule, hold
+  status, priority, crashes, details, output, due_kind, due, lease, token, name, key, has_slot,
+    has_guard, position = unpack_from('>BbBI4c0I4c0Bddc8Hc0Hc0BB', writes, position)
   if has_slot == 1 then slot, rule, hold = read_slot() end
   local guard = has_guard == 1 and read_swap()
   payloads_taken = payloads_taken + 1
@@ -102,7 +108,7 @@ local function insert()
   if existing and existing.deleted then
     flush()
   elseif existing or states[ids_taken] then
-    return 'e', existing and existing.token or NOBODY
+    return 'e', existing and existing.status == RUNNING and existing.token or NOBODY
   end
   if refuse_inserts then return 'f' end
   if guard and not cell_matches(guard) then return 's' end
@@ -111,8 +117,9 @@ local function insert()
     id = id, status = status, priority = priority, crashes = crashes, blocked = 0, seq = next_seq(),
     due = resolve(due_kind, due), updated = now, lease = token ~= NOBODY and now + lease or 0,
     created = now, size = #payload, token = token, owner = token ~= NOBODY and node or NOBODY,
-    name = name, key = key, slot = '', details = details, payload = payload,
+    name = name, key = key, slot = '', details = details, payload = payload, output_size = 0,
   }
+  set_output(record, output)
   if slot then
     local denial, holder = join_slot(record, status, slot, rule, hold)
     if denial then return denial, holder end
@@ -125,10 +132,10 @@ end
 
 local LEAVE, JOIN = 1, 2
 local function set()
-  local was, token, lease_bound, status, priority, crashes, details, due_kind, due, slot_change,
-    slot, rule, hold
-  was, token, lease_bound, status, priority, crashes, details, due_kind, due, slot_change,
-    position = unpack_from('>Bc8dBbBI4c0BdB', writes, position)
+  local was, token, lease_bound, status, priority, crashes, details, output, due_kind, due,
+    slot_change, slot, rule, hold
+  was, token, lease_bound, status, priority, crashes, details, output, due_kind, due, slot_change,
+    position = unpack_from('>Bc8dBbBI4c0I4c0BdB', writes, position)
   if slot_change == JOIN then slot, rule, hold = read_slot() end
 
   local record = next_target(was, token)
@@ -141,6 +148,7 @@ local function set()
   end
   record.status, record.priority, record.crashes = status, priority, crashes
   record.details, record.updated, record.due = details, now, resolve(due_kind, due, record.due)
+  set_output(record, output)
   save(record)
   return 'd'
 end
@@ -192,7 +200,7 @@ local function claim()
 
   local taken_ids, taken_states = {}, {}
   for i = 1, #taken do taken_ids[i], taken_states[i] = taken[i].id, taken[i].encoded end
-  return 'c', { taken_ids, taken_states, read_each(PAYLOADS, taken_ids) }
+  return 'c', { taken_ids, taken_states, read_each(PAYLOADS, taken_ids), {} }
 end
 
 local function prune()
@@ -206,7 +214,7 @@ local function prune()
       local old = read_from_index(index_for(name, status), '(' .. text_of(before), limit - removed)
       for i = 1, #old do
         remove(old[i])
-        removed, bytes_left = removed + 1, bytes_left - old[i].size - #old[i].details
+        removed, bytes_left = removed + 1, bytes_left - old[i].size - old[i].output_size
         if bytes_left <= 0 then break end
       end
     end

@@ -1,7 +1,8 @@
--- ARGV: the filter, '1' to read payloads, the limit, the cursor or '', then the filter's values.
--- Reply: the ids, states and payloads; the next cursor or nil; the ids set aside as corrupt.
+-- ARGV: the filter; 'p' and 'o' to read payloads and outputs; the limit; the cursor or ''; then the
+-- filter's values.
+-- Reply: the ids, states, payloads and outputs; the next cursor or nil; the ids set aside as corrupt.
 
-local filter, with_payloads, limit, cursor = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3]), ARGV[4]
+local filter, wanted, limit, cursor = ARGV[1], ARGV[2], tonumber(ARGV[3]), ARGV[4]
 local ids, next_cursor, corrupt_ids = {}, false, {}
 
 -- Lua's own < on strings follows the server's locale; Redis orders members by their bytes.
@@ -77,5 +78,6 @@ function filters.expired()
 end
 
 filters[filter]()
-local payloads = with_payloads and read_each(PAYLOADS, ids) or {}
-return { { ids, read_each(STATES, ids), payloads }, next_cursor, corrupt_ids }
+local payloads = wanted:find('p') and read_each(PAYLOADS, ids) or {}
+local outputs = wanted:find('o') and read_each(OUTPUTS, ids) or {}
+return { { ids, read_each(STATES, ids), payloads, outputs }, next_cursor, corrupt_ids }

@@ -1,21 +1,21 @@
 -- The start of every script: the keys, and records with the sorted sets that index them.
 --
--- All states are in one hash and all payloads in another, so that a batch is read and written with
--- a few commands. Changes gather in Lua until flush(). codec.rs reads the same layouts.
+-- States, payloads and outputs are each in one hash, so that a batch is read and written with a
+-- few commands. Changes gather in Lua until flush(). codec.rs reads the same layouts.
 
 -- The one declared key sends the script to the slot that all the others share.
 local FORMAT_KEY = KEYS[1]
 local PREFIX = FORMAT_KEY:sub(1, -#'format' - 1)
 local STATES, PAYLOADS, KEY_INDEX = PREFIX .. 'states', PREFIX .. 'payloads', PREFIX .. 'keys'
-local DAMAGED = PREFIX .. 'damaged'
+local OUTPUTS, DAMAGED = PREFIX .. 'outputs', PREFIX .. 'damaged'
 
 local PENDING, RUNNING, SUCCESS, FAILED, CANCELLED = 1, 2, 3, 4, 5
 local STATUS_WORDS = { 'pending', 'running', 'success', 'failed', 'cancelled' }
 local NOBODY = '\0\0\0\0\0\0\0\0'
 
--- An absent key or slot is ''; one that is present starts with a marker byte. The details are the
--- failures, the last error and the output, which no script needs to read.
-local LAYOUT = '>BbBBdddddI4c8c8Hc0Hc0Hc0I4c0'
+-- An absent key, slot or output is ''; one that is present starts with a marker byte. The details
+-- are the failures and the last error, which no script needs to read.
+local LAYOUT = '>BbBBdddddI4I4c8c8Hc0Hc0Hc0I4c0'
 
 local call, pack, unpack_from, pcall, unpack = redis.call, struct.pack, struct.unpack, pcall, unpack
 
@@ -94,13 +94,14 @@ end
 -- Returns nil for a state that is missing or can't be read.
 local function decode(id, state)
   if not state then return nil end
-  local ok, status, priority, crashes, blocked, seq, due, updated, lease, created, size, token,
-    owner, name, key, slot, details = pcall(unpack_from, LAYOUT, state)
+  local ok, status, priority, crashes, blocked, seq, due, updated, lease, created, size,
+    output_size, token, owner, name, key, slot, details = pcall(unpack_from, LAYOUT, state)
   if not (ok and STATUS_WORDS[status]) then return nil end
   return {
     id = id, status = status, priority = priority, crashes = crashes, blocked = blocked, seq = seq,
     due = due, updated = updated, lease = lease, created = created, size = size, token = token,
-    owner = owner, name = name, key = key, slot = slot, details = details,
+    output_size = output_size, owner = owner, name = name, key = key, slot = slot,
+    details = details,
     -- Where the server has it now.
     index = index_for(name, status, blocked, priority, crashes),
   }
@@ -108,8 +109,8 @@ end
 
 local function encode(r)
   return pack(LAYOUT, r.status, r.priority, r.crashes, r.blocked, r.seq, r.due, r.updated, r.lease,
-    r.created, r.size, r.token, r.owner, #r.name, r.name, #r.key, r.key, #r.slot, r.slot,
-    #r.details, r.details)
+    r.created, r.size, r.output_size, r.token, r.owner, #r.name, r.name, #r.key, r.key, #r.slot,
+    r.slot, #r.details, r.details)
 end
 
 local changed = {}
@@ -124,7 +125,7 @@ end
 local something_is_due = false
 
 local function flush()
-  local states, payloads, gone, keyed, unkeyed, touched = {}, {}, {}, {}, {}, {}
+  local states, payloads, outputs, gone, keyed, unkeyed, touched = {}, {}, {}, {}, {}, {}, {}
   for i = 1, #changed do
     local record = changed[i]
     local id, status, old, new = record.id, record.status, record.index, nil
@@ -144,6 +145,12 @@ local function flush()
       n = #states
       record.encoded = encode(record)
       states[n + 1], states[n + 2] = id, record.encoded
+      if record.output == '' then
+        call('HDEL', OUTPUTS, id)
+      elseif record.output then
+        n = #outputs
+        outputs[n + 1], outputs[n + 2] = id, record.output
+      end
       if record.payload then
         n = #payloads
         payloads[n + 1], payloads[n + 2], record.payload = id, record.payload, nil
@@ -163,6 +170,8 @@ local function flush()
 
   call_each('HDEL', STATES, gone)
   call_each('HDEL', PAYLOADS, gone)
+  call_each('HDEL', OUTPUTS, gone)
+  call_each('HSET', OUTPUTS, outputs)
   call_each('HSET', PAYLOADS, payloads)
   call_each('HSET', STATES, states)
   call_each('ZREM', KEY_INDEX, unkeyed)
@@ -188,8 +197,8 @@ local function set_aside(index, member, state)
   local record = {
     id = id, status = FAILED, priority = 0, crashes = 0, blocked = 0, seq = 0, due = now,
     updated = now, lease = 0, created = now, size = call('HSTRLEN', PAYLOADS, id), token = NOBODY,
-    owner = NOBODY, name = index.name, key = '', slot = '',
-    details = pack('>I4I4c0', 0, #reason, reason),
+    output_size = 0, owner = NOBODY, name = index.name, key = '', slot = '',
+    details = pack('>I4', 0) .. reason,
   }
   save(record)
   return record

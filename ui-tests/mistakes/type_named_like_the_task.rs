@@ -1,10 +1,12 @@
 use durable_tasks::durable_task;
 
+pub struct EmailTask;
+
 #[durable_task]
-async fn send(#[state] _mailer: std::rc::Rc<String>) {}
+async fn email(_task: EmailTask) {}
 
 async fn caller(tasks: durable_tasks::Runtime) {
-    let _ = tasks.submit(send()).await;
+    let _ = tasks.submit(email(EmailTask)).await;
 }
 
 fn main() {

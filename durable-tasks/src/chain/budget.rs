@@ -1,0 +1,40 @@
+//! How many bytes one call may move, learnt from how fast the store has been.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+const SMALLEST: usize = 16 << 10;
+const FIRST: usize = 128 << 10;
+const LARGEST: usize = 4 << 20;
+const SLOWEST_BYTES_PER_SECOND: usize = 128 << 10;
+
+/// A fixed size would never fit the deadline on a slow link, however often it was sent.
+pub(crate) struct ByteBudget {
+    bytes: AtomicUsize,
+    timeout: Duration,
+}
+
+impl ByteBudget {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { bytes: FIRST.into(), timeout }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    /// A deadline for a call that can't be made smaller than this.
+    pub(super) fn time_for(&self, bytes: usize) -> Duration {
+        self.timeout + Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64)
+    }
+
+    /// Learns from a commit that moved, or tried to move, this many bytes in this time.
+    pub(super) fn note(&self, moved: usize, took: Duration) {
+        let bytes = match self.bytes() {
+            bytes if took > self.timeout / 4 => bytes / 2,
+            bytes if took < self.timeout / 16 && moved >= bytes => bytes * 2,
+            bytes => bytes,
+        };
+        self.bytes.store(bytes.clamp(SMALLEST, LARGEST), Ordering::Relaxed);
+    }
+}

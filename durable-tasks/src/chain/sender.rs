@@ -1,0 +1,210 @@
+//! The committer's loop: sends each batch, and answers, resends or fails its writes.
+//!
+//! A deadline counts only the time in which the store has given no answer at all, so a store that
+//! is busy slows its callers and a store that is silent fails them.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::Tier;
+use super::committer::{Committer, Landed};
+use super::queue::{Entry, Ticket};
+use crate::store::{Outcome, StoreError, StoreErrorKind, Write};
+use crate::sync::lock;
+
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+const RESEND_REFUSED_AFTER: Duration = Duration::from_millis(250);
+
+impl Tier {
+    /// The committer's service. It never returns.
+    pub async fn commit_forever(&self) {
+        let mut sender = Sender {
+            tier: self,
+            committer: &self.committer,
+            last_answer: Instant::now(),
+            last_error: None,
+            timed_out: false,
+            pause: Duration::ZERO,
+            refused: Vec::new(),
+            refused_at: Instant::now(),
+        };
+        loop {
+            let (writes, tickets) = sender.next_batch().await;
+            sender.commit(writes.into(), tickets).await;
+        }
+    }
+}
+
+struct Sender<'a> {
+    tier: &'a Tier,
+    committer: &'a Committer,
+    last_answer: Instant,
+    /// Why the latest commit failed, if it did.
+    last_error: Option<StoreError>,
+    timed_out: bool,
+    pause: Duration,
+    /// Writes that must land but were refused, as by a full store. They rest here, so that they
+    /// don't hold up the writes that make room.
+    refused: Vec<Entry>,
+    refused_at: Instant,
+}
+
+impl Sender<'_> {
+    async fn next_batch(&mut self) -> (Vec<Write>, Vec<Ticket>) {
+        loop {
+            let resend_at = self.refused_at + RESEND_REFUSED_AFTER;
+            let batch = {
+                let mut shared = lock(&self.committer.shared);
+                if !self.refused.is_empty() && Instant::now() >= resend_at {
+                    self.refused.drain(..).for_each(|entry| shared.queue.push(entry));
+                }
+                let batch = shared.queue.take_batch(self.tier.budget.bytes());
+                shared.taken = batch.0.len() + self.refused.len();
+                batch
+            };
+            if !batch.0.is_empty() {
+                return batch;
+            }
+            self.committer.drained.notify_waiters();
+            tokio::select! {
+                () = self.committer.arrived.notified() => {}
+                () = tokio::time::sleep_until(resend_at.into()), if !self.refused.is_empty() => {}
+            }
+        }
+    }
+
+    async fn commit(&mut self, writes: Arc<[Write]>, mut tickets: Vec<Ticket>) {
+        let started = Instant::now();
+        let tick = (self.tier.timeout / 20).clamp(Duration::from_millis(1), LONGEST_PAUSE / 4);
+        let weight: usize = tickets.iter().map(|ticket| ticket.weight).sum();
+        // A large write that must land could otherwise time out forever, and keep all others out.
+        let timeout = self.tier.budget.time_for(if self.timed_out { weight } else { 0 });
+        let mut sending = pin!(self.tier.call_within(timeout, async {
+            let outcomes = self.tier.store.commit(Arc::clone(&writes)).await?;
+            if outcomes.len() == writes.len() {
+                return Ok(outcomes);
+            }
+            Err(StoreError::misconfigured("commit must give one outcome per write").in_doubt(true))
+        }));
+        let result = loop {
+            tokio::select! {
+                biased;
+                result = &mut sending => break result,
+                () = tokio::time::sleep(tick) => self.fail_overdue(Duration::ZERO, &mut tickets),
+            }
+        };
+
+        let took = started.elapsed();
+        self.timed_out = result.is_err() && took >= self.tier.timeout;
+        self.tier.budget.note(result.as_deref().map_or(0, |it| weight + claimed_bytes(it)), took);
+        self.tier.health.note_write(&self.tier.label, result.as_ref().err());
+        match result {
+            Ok(outcomes) => self.deliver(&writes, tickets, outcomes, took).await,
+            Err(error) => self.resend(&writes, tickets, error, took).await,
+        }
+    }
+
+    async fn deliver(
+        &mut self,
+        writes: &[Write],
+        tickets: Vec<Ticket>,
+        outcomes: Vec<Outcome>,
+        took: Duration,
+    ) {
+        (self.last_answer, self.last_error, self.pause) = (Instant::now(), None, Duration::ZERO);
+        let released = tickets.iter().filter(|ticket| ticket.place.is_some()).count();
+        let expected = released + lock(&self.committer.shared).queue.callers();
+
+        for ((write, mut ticket), outcome) in writes.iter().zip(tickets).zip(outcomes) {
+            let Outcome::Refused(error) = outcome else {
+                ticket.answer(Ok(Landed { outcome, resent: ticket.in_doubt }));
+                continue;
+            };
+            let error = error.of_store(&self.tier.label);
+            if error.kind() == StoreErrorKind::Full {
+                self.tier.health.note_full(&error);
+            }
+            if ticket.waiting_since.is_some() {
+                ticket.fail(&error);
+            } else {
+                if self.refused.is_empty() {
+                    self.refused_at = Instant::now();
+                }
+                self.refused.push((write.clone(), ticket));
+            }
+        }
+
+        // Lets the other services act on their answers, and add to the next batch.
+        tokio::task::yield_now().await;
+        if released > 0 && expected > 1 {
+            self.committer.gather(expected, (took / 2).min(LONGEST_GATHERING));
+        }
+    }
+
+    async fn resend(
+        &mut self,
+        writes: &[Write],
+        tickets: Vec<Ticket>,
+        error: StoreError,
+        took: Duration,
+    ) {
+        if error.kind() == StoreErrorKind::Full {
+            self.tier.health.note_full(&error);
+        }
+        let mut again = Vec::new();
+        for (write, mut ticket) in writes.iter().zip(tickets) {
+            ticket.in_doubt |= error.may_have_landed();
+            // Sent twice, a claim would take other tasks. All other writes can be repeated.
+            let repeatable = !(ticket.in_doubt && matches!(write, Write::Claim(_)));
+            let may_pass = error.kind() == StoreErrorKind::Unavailable;
+            if ticket.waiting_since.is_some() && !(repeatable && may_pass) {
+                ticket.fail(&error);
+            } else if ticket.reply.is_some() {
+                again.push((write.clone(), ticket));
+            }
+        }
+        lock(&self.committer.shared).queue.put_back(again);
+
+        // A write whose time would run out during the next try fails now, while it is still
+        // certain that it hasn't landed.
+        let next_try = if error.may_have_landed() { Duration::ZERO } else { took * 2 };
+        self.last_error = Some(error);
+        self.fail_overdue(self.pause + next_try.min(self.tier.timeout / 4), &mut []);
+        tokio::time::sleep(self.pause).await;
+        let longest = LONGEST_PAUSE.min(self.tier.timeout / 10);
+        self.pause = (self.pause * 2 + Duration::from_millis(5)).min(longest);
+    }
+
+    /// Fails each write that has waited on a silent store for the whole timeout, or will have
+    /// within `margin`.
+    fn fail_overdue(&self, margin: Duration, being_sent: &mut [Ticket]) {
+        let timeout = self.tier.timeout;
+        let horizon = Instant::now() + margin;
+        if self.last_answer + timeout > horizon {
+            return;
+        }
+        let overdue =
+            |ticket: &Ticket| ticket.waiting_since.is_some_and(|since| since + timeout <= horizon);
+        let silent = || StoreError::silent(timeout).of_store(&self.tier.label);
+        let error = self.last_error.clone().unwrap_or_else(silent);
+
+        for ticket in being_sent.iter_mut().filter(|ticket| overdue(ticket)) {
+            ticket.in_doubt = true;
+            ticket.fail(&error);
+        }
+        let waiting = lock(&self.committer.shared).queue.remove_if(overdue);
+        for mut ticket in waiting {
+            ticket.fail(&error);
+        }
+    }
+}
+
+fn claimed_bytes(outcomes: &[Outcome]) -> usize {
+    let bytes = |outcome: &Outcome| match outcome {
+        Outcome::Claimed(records) => records.iter().map(|record| record.payload_len).sum(),
+        _ => 0,
+    };
+    outcomes.iter().map(bytes).sum()
+}
