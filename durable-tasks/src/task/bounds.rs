@@ -1,7 +1,9 @@
 //! What each part of a task's signature must be, worded for the person who gets it wrong.
 //!
 //! The generated code assumes these bounds everywhere and proves them in one call, so a mistake
-//! gives one error. That call passes the user's own type as `At`, which puts the error on it.
+//! gives one error. That call passes the user's own type as `At`, which puts the error on it. The
+//! bounds themselves sit on a second trait, because `do_not_recommend` on the first makes newer
+//! compilers lose that place.
 
 use std::error::Error;
 use std::fmt::Display;
@@ -18,40 +20,56 @@ use super::definition::Written;
     note = "add `#[derive(serde::Serialize, serde::Deserialize)]` to the type",
     note = "if it is shared and not data, such as a client or a pool, mark the parameter `#[state]`; if it is the `Context`, mark it `#[context]`"
 )]
-pub trait Argument<At>: Serialize + DeserializeOwned + Send + 'static {}
+pub trait Argument<At>: Storable {}
+
+impl<T: Storable, At> Argument<At> for T {}
+
+pub trait Storable: Serialize + DeserializeOwned + Send + 'static {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Serialize + DeserializeOwned + Send + 'static, At> Argument<At> for T {}
+impl<T: Serialize + DeserializeOwned + Send + 'static> Storable for T {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be a task's argument, because a task moves between threads",
     label = "must be `Send`",
     note = "use `Arc` in place of `Rc`"
 )]
-pub trait CustomArgument<At>: Send + 'static {}
+pub trait CustomArgument<At>: Movable {}
+
+impl<T: Movable, At> CustomArgument<At> for T {}
+
+pub trait Movable: Send + 'static {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Send + 'static, At> CustomArgument<At> for T {}
+impl<T: Send + 'static> Movable for T {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be a task's `#[key]`",
     label = "must implement `Display`",
     note = "implement `Display` for the type, or put `#[key]` on a parameter such as an order number"
 )]
-pub trait Key<At>: Display {}
+pub trait Key<At>: Printable {}
+
+impl<T: Printable, At> Key<At> for T {}
+
+pub trait Printable: Display {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Display, At> Key<At> for T {}
+impl<T: Display> Printable for T {}
 
 #[diagnostic::on_unimplemented(
     message = "`{Self}` can't be `#[state]`, because each run gets a clone of it, on any thread",
     label = "must be `Clone + Send + Sync`",
     note = "derive `Clone` for the type, or wrap it in an `Arc`"
 )]
-pub trait Shared<At>: Clone + Send + Sync + 'static {}
+pub trait Shared<At>: Shareable {}
+
+impl<T: Shareable, At> Shared<At> for T {}
+
+pub trait Shareable: Clone + Send + Sync + 'static {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Clone + Send + Sync + 'static, At> Shared<At> for T {}
+impl<T: Clone + Send + Sync + 'static> Shareable for T {}
 
 #[diagnostic::on_unimplemented(
     message = "a `#[context]` parameter can't have the type `{Self}`",
