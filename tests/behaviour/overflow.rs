@@ -97,7 +97,7 @@ async fn count_down(
     probe.note_start(n);
     if n > 0 {
         let submit = context.runtime().submit(count_down(n - 1));
-        if n % 2 == 0 {
+        if n.is_multiple_of(2) {
             tokio::spawn(submit).await??
         } else {
             submit.await?
