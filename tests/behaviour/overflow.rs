@@ -183,6 +183,17 @@ async fn newcomers_dont_keep_the_queue_too_long_for_replay(backend: Backend) {
     panic!("newcomers went on joining the queue");
 }
 
+on_each_store!(replay_below_rejects_nobody_while_workers_are_free);
+async fn replay_below_rejects_nobody_while_workers_are_free(backend: Backend) {
+    let builder = backend.builder().replay_below(1).on_rejected(|_| Decision::Abort);
+    let tasks = builder.start().await.unwrap();
+    for n in 0..30 {
+        tasks.submit(double(n)).at(std::time::UNIX_EPOCH).await.unwrap();
+        assert!(tasks.submit_all((0..20).map(double)).await.iter().all(Result::is_ok));
+        tasks.idle().await;
+    }
+}
+
 on_each_store!(the_default_queue_gives_back_what_waits_when_tasks_turn_slow);
 async fn the_default_queue_gives_back_what_waits_when_tasks_turn_slow(backend: Backend) {
     let tasks = backend.builder().workers(1).start().await.unwrap();

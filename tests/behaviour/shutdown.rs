@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use durable_tasks::store::{StoreError, StoreErrorKind};
+use durable_tasks::store::{Store, StoreError, StoreErrorKind};
 use durable_tasks::{
     Context, Decision, Durability, Error, Placement, ShutdownReport, Status, SubmitErrorKind,
     TaskError, durable_task,
@@ -14,6 +14,17 @@ use support::{Backend, Probe, ms, on_each_store, secs};
 
 fn tally(report: ShutdownReport) -> [u64; 3] {
     [report.finished, report.released, report.still_running]
+}
+
+/// A store that fails every commit until the flag is cleared.
+fn switched_off(backend: &Backend) -> (impl Store, Arc<AtomicBool>) {
+    let down = Arc::new(AtomicBool::new(true));
+    let is_down = Arc::clone(&down);
+    let tap = Tap::new(&backend.url, move |_| {
+        let error = StoreError::new(StoreErrorKind::Unavailable, "down for the test");
+        std::future::ready(if is_down.load(Ordering::SeqCst) { Err(error) } else { Ok(()) })
+    });
+    (tap, down)
 }
 
 on_each_store!(running_tasks_finish_and_all_else_is_stored);
@@ -91,6 +102,21 @@ async fn a_plain_fn_keeps_its_lease_past_the_shutdown_unless_it_stops(backend: B
     assert!(raw.record(stubborn).await.lease_until > now);
     backend.probe.open_gate();
     raw.until_status(stubborn, Status::Success).await;
+}
+
+on_each_store!(a_plain_fn_that_is_stored_late_is_renewed_only_once_it_is_stored);
+async fn a_plain_fn_that_is_stored_late_is_renewed_only_once_it_is_stored(backend: Backend) {
+    let (tap, down) = switched_off(&backend);
+    let builder = backend.builder_without_store().custom_store(tap).lease(secs(1));
+    let builder = builder.durability(Durability::OnOverflow).shutdown_timeout(ms(50));
+    let tasks = builder.start().await.unwrap();
+    let id = tasks.submit(stubborn()).await.unwrap().id();
+    backend.probe.until_started(1).await;
+    tasks.shutdown().await.unwrap_err();
+    down.store(false, Ordering::SeqCst);
+    assert_eq!(tally(tasks.shutdown().await.unwrap()), [0, 0, 1]);
+    backend.probe.open_gate();
+    backend.raw().await.until_status(id, Status::Success).await;
 }
 
 on_each_store!(afterwards_a_task_is_handed_back_and_calls_say_why);
@@ -184,12 +210,7 @@ async fn a_panic_in_the_application_spends_no_attempt_of_its_tasks(backend: Back
 
 on_each_store!(a_shutdown_without_its_store_says_so_and_keeps_trying);
 async fn a_shutdown_without_its_store_says_so_and_keeps_trying(backend: Backend) {
-    let down = Arc::new(AtomicBool::new(true));
-    let is_down = Arc::clone(&down);
-    let tap = Tap::new(&backend.url, move |_| {
-        let error = StoreError::new(StoreErrorKind::Unavailable, "down for the test");
-        std::future::ready(if is_down.load(Ordering::SeqCst) { Err(error) } else { Ok(()) })
-    });
+    let (tap, down) = switched_off(&backend);
     let builder =
         backend.builder_without_store().custom_store(tap).durability(Durability::OnOverflow);
     let tasks = builder.shutdown_timeout(ms(50)).start().await.unwrap();

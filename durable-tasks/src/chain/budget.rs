@@ -31,10 +31,28 @@ impl ByteBudget {
     /// Learns from a commit that moved, or tried to move, this many bytes in this time.
     pub(super) fn note(&self, moved: usize, took: Duration) {
         let bytes = match self.bytes() {
-            bytes if took > self.timeout / 4 => bytes / 2,
-            bytes if took < self.timeout / 16 && moved >= bytes => bytes * 2,
+            bytes if took > self.timeout / 3 && moved >= bytes / 2 => bytes / 2,
+            bytes if took < self.timeout / 6 && moved >= bytes => bytes * 2,
             bytes => bytes,
         };
         self.bytes.store(bytes.clamp(SMALLEST, LARGEST), Ordering::Relaxed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_commits_that_use_the_budget_change_it() {
+        let budget = ByteBudget::new(Duration::from_secs(2));
+        let after = |moved, millis| {
+            (0..20).for_each(|_| budget.note(moved, Duration::from_millis(millis)));
+            budget.bytes()
+        };
+        assert_eq!([after(0, 2000), after(100, 1)], [FIRST, FIRST]);
+        assert_eq!(after(LARGEST, 2000), SMALLEST);
+        // A store that is far away, but has the bandwidth.
+        assert_eq!(after(LARGEST, 250), LARGEST);
     }
 }

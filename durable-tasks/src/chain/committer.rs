@@ -43,6 +43,7 @@ pub(super) struct Shared {
     pub queue: Queue,
     /// Writes that the committer has taken from the queue and not yet answered.
     pub taken: usize,
+    pub task_writes_landed: u64,
     /// While the committer gathers, the number of callers that it hopes for.
     gathering: Option<usize>,
     closed: bool,
@@ -109,7 +110,12 @@ impl Committer {
         wait_for(&self.drained, || (self.unanswered() == 0).then_some(())).await;
     }
 
-    pub fn unanswered(&self) -> usize {
+    /// Goes up with each insert or new state that lands, and not with the upkeep of leases.
+    pub fn progress(&self) -> u64 {
+        lock(&self.shared).task_writes_landed
+    }
+
+    fn unanswered(&self) -> usize {
         let shared = lock(&self.shared);
         shared.queue.len() + shared.taken
     }

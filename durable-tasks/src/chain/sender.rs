@@ -98,7 +98,13 @@ impl Sender<'_> {
 
         let took = started.elapsed();
         self.timed_out = result.is_err() && took >= self.tier.timeout;
-        self.tier.budget.note(result.as_deref().map_or(0, |it| weight + claimed_bytes(it)), took);
+        match &result {
+            Ok(outcomes) => self.tier.budget.note(weight + claimed_bytes(outcomes), took),
+            Err(_) if self.timed_out => {
+                self.tier.budget.note(weight + claimable_bytes(&writes), took)
+            }
+            Err(_) => {}
+        }
         self.tier.health.note_write(&self.tier.label, result.as_ref().err());
         match result {
             Ok(outcomes) => self.deliver(&writes, tickets, outcomes, took).await,
@@ -115,7 +121,15 @@ impl Sender<'_> {
     ) {
         (self.last_answer, self.last_error, self.pause) = (Instant::now(), None, Duration::ZERO);
         let released = tickets.iter().filter(|ticket| ticket.place.is_some()).count();
-        let expected = released + lock(&self.committer.shared).queue.callers();
+        let lands = |(write, outcome): &(&Write, &Outcome)| {
+            matches!(write, Write::Insert(_) | Write::Set(_))
+                && !matches!(outcome, Outcome::Refused(_))
+        };
+        let expected = {
+            let mut shared = lock(&self.committer.shared);
+            shared.task_writes_landed += writes.iter().zip(&outcomes).filter(lands).count() as u64;
+            released + shared.queue.callers()
+        };
 
         for ((write, mut ticket), outcome) in writes.iter().zip(tickets).zip(outcomes) {
             let Outcome::Refused(error) = outcome else {
@@ -199,6 +213,13 @@ impl Sender<'_> {
             ticket.fail(&error);
         }
     }
+}
+
+fn claimable_bytes(writes: &[Write]) -> usize {
+    writes
+        .iter()
+        .map(|write| if let Write::Claim(claim) = write { claim.max_bytes } else { 0 })
+        .sum()
 }
 
 fn claimed_bytes(outcomes: &[Outcome]) -> usize {

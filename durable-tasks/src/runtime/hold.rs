@@ -33,6 +33,8 @@ impl Call {
 pub(crate) enum Storage {
     /// Under `OnOverflow`, the store hasn't heard of it.
     Memory,
+    /// Its insert is queued. It has no lease to renew yet, but the write for its end may follow.
+    BeingInserted,
     Leased {
         row: Option<i64>,
         renewed: Instant,
@@ -66,7 +68,7 @@ impl Hold {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(*lock(&self.storage), Storage::Memory)
+        !matches!(*lock(&self.storage), Storage::Memory | Storage::BeingInserted)
     }
 
     pub fn target(&self, row: Option<i64>) -> Target {

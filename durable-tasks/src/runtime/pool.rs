@@ -171,12 +171,16 @@ impl Pool {
         (tasks > 0).then(|| self.reserve(&mut books, tasks, 0))
     }
 
+    /// Counts a run that has ended as unsettled. It still has its worker.
+    pub fn end_run(&self) {
+        lock(&self.books).unsettled += 1;
+    }
+
     /// Frees the worker of a run that has ended, or passes it to the job that is returned.
-    pub fn finish(self: &Arc<Self>, started: Instant) -> Option<Job> {
+    pub fn free_worker(self: &Arc<Self>, started: Instant) -> Option<Job> {
         let now = Instant::now();
         self.update(|books| {
             books.pace.note_run(started, now);
-            books.unsettled += 1;
             let next = books.queue.pop_front();
             match &next {
                 Some(job) => books.waiting_bytes -= job.hold.call.payload.len(),
@@ -286,6 +290,10 @@ impl Books {
         self.waiting_to_run_alone.take_if(|_| quiet).inspect(|_| self.running += 1)
     }
 
+    fn used(&self) -> usize {
+        self.reserved + self.queue.len() + self.running
+    }
+
     fn room(&mut self) -> usize {
         if self.closed || self.isolating {
             return 0;
@@ -295,16 +303,16 @@ impl Books {
             None if self.waiting_bytes >= MAX_WAITING_BYTES => 0,
             None => self.pace.queue_capacity(Instant::now()),
         };
-        let used = self.reserved + self.queue.len() + self.running;
         let excess = self.unsettled.saturating_sub(MAX_UNSETTLED);
-        self.workers.saturating_add(capacity).saturating_sub(used + excess)
+        self.workers.saturating_add(capacity).saturating_sub(self.used() + excess)
     }
 
     fn has_room_for_a_newcomer(&mut self) -> bool {
         let Backlog { surveyed, spilled_since_survey, being_spilled } = self.backlog;
         let backlog = surveyed.saturating_add(spilled_since_survey + being_spilled);
         // While replay waits for the queue to shorten, newcomers must not keep it long.
-        let replay_waits = backlog > 0 && self.queue.len() + self.reserved >= self.replay_below;
+        let replay_waits =
+            backlog > 0 && self.used().saturating_sub(self.workers) >= self.replay_below;
         !replay_waits && self.room() > backlog
     }
 

@@ -21,9 +21,10 @@ impl Node {
     /// Ends a run that began at `started`, and passes its worker on.
     pub fn end_run(self: &Arc<Self>, hold: Arc<Hold>, ending: Ending, started: Instant) {
         let is_large = weight(&hold, &ending) > LARGE_BYTES;
-        let next = if is_large { None } else { self.pool.finish(started) };
+        self.pool.end_run();
+        let next = if is_large { None } else { self.pool.free_worker(started) };
         self.settle(hold, ending, move |node, hold| {
-            let next = if is_large { node.pool.finish(started) } else { None };
+            let next = if is_large { node.pool.free_worker(started) } else { None };
             node.pool.forget(hold);
             next.into_iter().for_each(|job| node.launch(job));
         });
@@ -47,6 +48,7 @@ impl Node {
         let Next { state, due } =
             lifecycle::after_run(&hold.state, hold.entry.options(), ending, jitter);
 
+        let set = |row| Write::Set(Set { due, ..Set::new(hold.target(row), state.clone()) });
         let write = match hold.end() {
             Storage::Lost => return let_go(self, &hold),
             Storage::Memory if state.status == Status::Success => {
@@ -57,9 +59,8 @@ impl Node {
                 let insert = hold.call.to_insert(state.clone(), None);
                 Write::Insert(Insert { due: due.unwrap_or(When::NOW), ..insert })
             }
-            Storage::Leased { row, .. } => {
-                Write::Set(Set { due, ..Set::new(hold.target(row), state.clone()) })
-            }
+            Storage::BeingInserted => set(None),
+            Storage::Leased { row, .. } => set(row),
         };
         let node = Arc::clone(self);
         self.tier.committer.insist(write, weight, move |Landed { outcome, resent }| {
@@ -105,14 +106,16 @@ impl Node {
     }
 
     /// Stores, under a lease, a task that is only in memory and is still running.
-    pub fn store_running(&self, hold: &Hold) {
+    pub fn store_running(&self, hold: &Arc<Hold>) {
         let mut storage = lock(&hold.storage);
         if matches!(*storage, Storage::Memory) && !hold.ending.load(Ordering::Relaxed) {
-            *storage = Storage::Leased { row: None, renewed: Instant::now() };
+            *storage = Storage::BeingInserted;
+            let (inserted, renewed) = (Arc::clone(hold), Instant::now());
+            let landed = move |_| *lock(&inserted.storage) = Storage::Leased { row: None, renewed };
             let lease = Lease { token: hold.token, duration: self.settings.lease };
             let insert = hold.call.to_insert(hold.state.clone(), Some(lease));
             // Queued under the lock, so that the write for the run's end comes after it.
-            self.tier.committer.insist(Write::Insert(insert), hold.call.payload.len(), drop);
+            self.tier.committer.insist(Write::Insert(insert), hold.call.payload.len(), landed);
         }
     }
 }

@@ -131,15 +131,14 @@ async fn stop_runs(node: &Node) {
 
 /// Never gives up. Past the deadline, it tells those who wait whenever it isn't getting anywhere.
 async fn flush(node: &Node, deadline: Instant) {
-    let unsettled = || node.tier.committer.unanswered();
     let patience = node.settings.store_timeout;
     let mut reported = false;
     loop {
-        let before = unsettled();
+        let before = node.tier.committer.progress();
         if timeout(patience, all_stored(node)).await.is_ok() {
             return;
         }
-        if Instant::now() < deadline || unsettled() < before {
+        if Instant::now() < deadline || node.tier.committer.progress() > before {
             continue;
         }
         let holds = node.pool.read(Books::holds);
