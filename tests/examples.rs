@@ -7,7 +7,7 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
-use support::redis_server::signal;
+use support::server::signal;
 use support::{Backend, assert_mentions, on_each_store};
 
 /// Cargo replaces itself with the example, so signals reach the example.

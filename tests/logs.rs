@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock};
 
 use durable_tasks::{Status, durable_task};
 use support::backend::{leased, pending};
-use support::redis_server::RedisServer;
+use support::server::Server;
 use support::{Backend, assert_mentions, ms, on_redis, on_sqlite, until};
 use tempfile::NamedTempFile;
 
@@ -76,7 +76,7 @@ async fn a_tasks_life_is_logged_by_id_and_key_without_its_payload(backend: Backe
 on_redis!(an_outage_is_logged_once_each_way_without_the_password);
 async fn an_outage_is_logged_once_each_way_without_the_password() {
     log();
-    let mut server = RedisServer::start(&["--requirepass", "hunter2"]).await;
+    let mut server = Server::redis(&["--requirepass", "hunter2"]).await;
     let store = format!("{}/0", server.url());
     let backend = Backend::at(&server.url().replace("//", "//:hunter2@"));
     let tasks = backend.builder().submit_only().start().await.unwrap();

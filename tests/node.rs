@@ -1,12 +1,15 @@
 //! The process that the fault tests kill and freeze. It takes orders on its standard input, and
 //! exits when that closes, so that it never outlives its test.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use durable_tasks::store::{StoreError, Write};
 use durable_tasks::{Context, Durability, Runtime, durable_task};
 use support::Probe;
-use support::fleet::{Launch, Order, Work};
+use support::fleet::{Launch, Order, Step, Work};
 use support::ledger::{Event, LedgerWriter};
+use support::tap::Tap;
 use tokio::task::JoinSet;
 
 const THREADS: usize = 2;
@@ -49,7 +52,15 @@ fn main() -> anyhow::Result<()> {
 
 async fn start(launch: Launch, ledger: LedgerWriter) -> Result<Runtime, durable_tasks::Error> {
     let Launch { url, namespace, settings, .. } = launch;
-    let mut builder = Runtime::builder().store(url).namespace(namespace);
+    let mut builder = Runtime::builder().namespace(namespace);
+    for url in std::iter::once(url).chain(settings.fallbacks) {
+        builder = match settings.exit_before {
+            Some(step) => {
+                builder.custom_store(Tap::new(&url, move |writes| exit_before(step, writes)))
+            }
+            None => builder.store(url),
+        };
+    }
     builder = builder.state(ledger).state(Probe::default());
     if let Some(workers) = settings.workers {
         builder = builder.workers(workers);
@@ -67,6 +78,16 @@ async fn start(launch: Launch, ledger: LedgerWriter) -> Result<Runtime, durable_
         builder = builder.durability(Durability::OnOverflow);
     }
     builder.start().await
+}
+
+async fn exit_before(step: Step, writes: Arc<[Write]>) -> Result<(), StoreError> {
+    let is_the_step = |write: &Write| {
+        matches!((step, write), (Step::Insert, Write::Insert(_)) | (Step::Delete, Write::Delete(_)))
+    };
+    if writes.iter().any(is_the_step) {
+        std::process::exit(9);
+    }
+    Ok(())
 }
 
 async fn carry_out(order: Order, tasks: &Runtime, ledger: &LedgerWriter) -> anyhow::Result<()> {
@@ -89,7 +110,7 @@ async fn carry_out(order: Order, tasks: &Runtime, ledger: &LedgerWriter) -> anyh
         }
         Order::BlockThreads(duration) => {
             // Each keeps its thread until all have one.
-            let barrier = std::sync::Arc::new(std::sync::Barrier::new(THREADS));
+            let barrier = Arc::new(std::sync::Barrier::new(THREADS));
             let mut all = JoinSet::new();
             for barrier in vec![barrier; THREADS] {
                 all.spawn(async move {

@@ -51,7 +51,7 @@ pub(crate) const SHUT_DOWN: &str = "the runtime has shut down; start a new one o
 
 pub(crate) fn not_found(id: TaskId) -> String {
     format!(
-        "the store has no task {id}; check the id and the namespace, \
-         or raise keep_finished if it may have been pruned"
+        "the store has no task {id}; check the id and the namespace, and that its \
+         transaction committed, or raise keep_finished if it may have been pruned"
     )
 }

@@ -13,7 +13,7 @@
 //!
 //! #[tokio::main]
 //! async fn main() -> anyhow::Result<()> {
-//!     // A real program names a file, "sqlite://tasks.db", or a server, "redis://localhost".
+//!     // A real program names a file, "sqlite://tasks.db", or a server, "postgres://localhost/shop".
 //!     let tasks = Runtime::open("sqlite::memory:").await?;
 //!     let receipt = tasks.submit(send_receipt(42, "kim@example.com".into())).await?;
 //!     assert_eq!(receipt.result().await?, "receipt for order 42 sent to kim@example.com");
@@ -30,14 +30,18 @@
 //! | Define a task, its retries and its timeout | [`durable_task`] |
 //! | Choose a store, size the pool, share state | [`Builder`] |
 //! | Submit, look up and retry tasks, and shut down | [`Runtime`] |
+//! | Hear of outages and failures | [`alert`] |
 //! | Unit-test a task | [`testing::run`] |
 //! | Write a store of your own | [`store`] |
 //!
-//! The Cargo features `sqlite` and `redis`, both on by default, each bring one store.
+//! The Cargo features `sqlite`, `redis`, `postgres` and `mysql` each bring one store; the first two
+//! are on by default. `alerts` brings the sinks that send alerts over HTTP.
 
 #![warn(missing_docs)]
 
+pub mod alert;
 mod chain;
+mod compression;
 mod error;
 mod lifecycle;
 mod record;
@@ -47,6 +51,8 @@ pub mod store;
 mod sync;
 mod task;
 pub mod testing;
+#[cfg(any(feature = "redis", feature = "alerts"))]
+mod tls;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -97,6 +103,7 @@ pub mod __private;
 /// A duration is a whole number and one of `ms`, `s`, `m`, `h` and `d`.
 pub use durable_tasks_macros::durable_task;
 
+pub use crate::alert::{Alert, AlertKind};
 pub use crate::error::Error;
 pub use crate::record::{ParseTaskIdError, Status, TaskId};
 pub use crate::runtime::{

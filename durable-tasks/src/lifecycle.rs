@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::record::{State, Status, When};
+use crate::record::{Record, State, Status, When};
 use crate::task::{Options, Retry};
 
 /// After this many crashes, a task runs as the only such suspect on its node.
@@ -100,6 +100,21 @@ pub(crate) fn after_crash(held: &State) -> State {
 /// The state of a failed task that is given another go. It keeps its count of attempts.
 pub(crate) fn after_manual_retry(failed: &State) -> State {
     State { crashes: failed.crashes.min(ALONE_AFTER), ..failed.with_status(Status::Pending) }
+}
+
+/// Whether a task that is being forwarded has got further than the copy in the store that it is
+/// going to. Such a twin comes of a write whose outcome was unknown, or of a forwarder's crash.
+pub(crate) fn is_ahead_of_twin(forwarded: &Record, twin: &Record) -> bool {
+    match (forwarded.state.status, twin.state.status) {
+        // One lease, sent to both stores. It is the run in the fallback that took place.
+        (_, Status::Running) => forwarded.token == twin.token,
+        (Status::Success, Status::Pending | Status::Failed) => true,
+        // It was retried by hand after it had been copied.
+        (Status::Running, Status::Failed) => {
+            forwarded.state.failures >= twin.state.failures && forwarded.state.last_error.is_some()
+        }
+        _ => false,
+    }
 }
 
 /// Doubles from the first wait to the longest, give or take a tenth, and never leaves that range.

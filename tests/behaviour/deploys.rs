@@ -72,7 +72,6 @@ async fn a_payload_that_wont_decode_is_an_ordinary_failed_attempt(backend: Backe
         ("{\n\"order\":1,\n\"express\":\"SECRET\"\n}", "the argument `express` can't be read"),
         (r#"{"express":true}"#, "the argument `order` is missing"),
         (r#"{"order":1,"_to":{"SECRET":1}}"#, "the argument `_to` lacks the field `town`"),
-        (r#"{"order":1,"SECRET":"#, "not valid JSON"),
         (r#""SECRET""#, "the payload can't be read"),
     ] {
         let waiting = until_attempts(&tasks, raw.insert(pending("ship", payload)).await, 1).await;
@@ -90,11 +89,18 @@ async fn a_corrupt_payload_and_a_corrupt_record_spare_the_other_98(backend: Back
     if backend.is_sqlite() {
         let damage = "UPDATE durable_tasks SET retry_count = -7 WHERE id = ?1";
         backend.sql().execute(damage, [ids[60].to_string()]).unwrap();
-    } else {
+    } else if backend.is_redis() {
         backend
             .redis_connection()
             .hset(backend.redis_key("states"), ids[60].as_bytes(), "junk")
             .unwrap();
+    } else {
+        // A server's constraints let no corrupt record in, so the worst that can befall one is this.
+        let damage = |set| {
+            backend.shell(&format!("UPDATE durable_tasks SET {set} WHERE id = '{}'", ids[60]))
+        };
+        assert_mentions(damage("retry_count = -7").unwrap_err(), &["are in range"]);
+        damage("status = 'failed', last_error = 'corrupt'").unwrap();
     }
 
     let tasks = backend.builder().workers(100).start().await.unwrap();
@@ -103,13 +109,13 @@ async fn a_corrupt_payload_and_a_corrupt_record_spare_the_other_98(backend: Back
         backend.probe.sorted_starts(),
         Vec::from_iter((0..100).filter(|n| ![30, 60].contains(n)))
     );
-    let bad_payload = until_attempts(&tasks, ids[30], 1).await;
+    let bad_payload = until_status(&tasks, ids[30], Status::Failed).await;
     assert_eq!(bad_payload.payload, payload(30));
     assert_mentions(bad_payload.last_error.unwrap(), &["not valid JSON"]);
     let bad_record = record(&tasks, ids[60]).await;
     assert_eq!((bad_record.status, bad_record.payload), (Status::Failed, payload(60)));
     assert_mentions(bad_record.last_error.unwrap(), &["corrupt"]);
-    if !backend.is_sqlite() {
+    if backend.is_redis() {
         let kept =
             backend.redis_connection().hget(backend.redis_key("damaged"), ids[60].as_bytes());
         assert_eq!(kept.unwrap().as_deref(), Some("junk"));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use durable_tasks::Status;
 use durable_tasks::store::{Claim, Insert, Lane, LaneSurvey, State, Take, Timestamp, When, Write};
 use support::backend::{leased, pending};
-use support::{Backend, ms, on_each_store, on_redis, secs};
+use support::{Backend, ms, on_each_store, secs};
 use tokio::task::JoinSet;
 
 use crate::{claim, claim_ids, claim_of, ids, lane, set_status, take};
@@ -28,6 +28,17 @@ async fn a_lane_gives_its_tasks_by_due_time_then_arrival(backend: Backend) {
     assert_eq!(claim_ids(&raw, "a", 1).await, [earliest]);
     assert_eq!(claim_ids(&raw, "a", 300).await, ties);
     assert_eq!(claim_ids(&raw, "a", 10).await, [now]);
+}
+
+on_each_store!(a_claim_ahead_of_time_takes_what_isnt_due_too);
+async fn a_claim_ahead_of_time_takes_what_isnt_due_too(backend: Backend) {
+    let raw = backend.raw().await;
+    let inserted = raw.insert_all([due_at(u64::MAX), due_at(1)]).await;
+    let records = claim(&raw, Claim { ahead_of_time: true, ..claim_of([take("a", 9)]) }).await;
+    assert_eq!(
+        (ids(&records), records[1].due_at),
+        (vec![inserted[1], inserted[0]], Timestamp::MAX)
+    );
 }
 
 on_each_store!(a_released_task_keeps_its_place);
@@ -136,10 +147,17 @@ async fn a_survey_shows_each_lane_and_what_runs(backend: Backend) {
     assert_eq!(raw.store.survey().await.unwrap().lanes.len(), 3);
 }
 
-on_redis!(another_nodes_insert_is_signalled);
-async fn another_nodes_insert_is_signalled() {
-    let backend = Backend::redis();
+support::with_servers!(another_nodes_insert_is_signalled {
+    redis => super::another_nodes_insert_is_signalled(super::Backend::redis()),
+    postgres => super::another_nodes_insert_is_signalled(super::Backend::postgres())
+});
+async fn another_nodes_insert_is_signalled(backend: Backend) {
     let (listener, other) = (backend.raw().await, backend.raw().await);
+    if backend.is_postgres() && std::env::var_os("POSTGRES_IS_POOLED").is_some() {
+        // It must not listen, since the pooler would hand the notifications to other clients.
+        assert!(tokio::time::timeout(secs(2), listener.store.changed()).await.is_err());
+        return;
+    }
     // The first signal says that listening has begun.
     listener.store.changed().await;
     other.insert(Insert { due: When::After(secs(600)), ..pending("a", "{}") }).await;

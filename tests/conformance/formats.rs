@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 /// It leaves a count of how often it ran.
 fn adding(backend: &Backend) -> Migration {
     let sql = "ALTER TABLE durable_tasks ADD COLUMN note TEXT;
-               CREATE TABLE IF NOT EXISTS migrated (runs); INSERT INTO migrated VALUES (1);";
+               CREATE TABLE IF NOT EXISTS migrated (runs INT); INSERT INTO migrated VALUES (1);";
     let lua = "call('INCR', PREFIX .. 'migrated')";
-    Migration { script: if backend.is_sqlite() { sql } else { lua }, locks_out_older: false }
+    Migration { script: if backend.is_redis() { lua } else { sql }, locks_out_older: false }
 }
 
 fn times_added(backend: &Backend) -> u32 {
@@ -22,14 +22,17 @@ fn times_added(backend: &Backend) -> u32 {
             .query_row("SELECT count(*) FROM migrated", [], |row| row.get(0))
             .unwrap();
     }
+    if !backend.is_redis() {
+        return backend.shell("SELECT count(*) FROM migrated").unwrap().parse().unwrap();
+    }
     backend.redis_connection().get(backend.redis_key("migrated")).unwrap().unwrap().parse().unwrap()
 }
 
 fn breaking(backend: &Backend) -> Migration {
-    let script = if backend.is_sqlite() {
-        "CREATE TABLE new_rules (rule)"
-    } else {
+    let script = if backend.is_redis() {
         "call('SET', PREFIX .. 'rules', 1)"
+    } else {
+        "CREATE TABLE new_rules (x INT)"
     };
     Migration { script, locks_out_older: true }
 }
@@ -41,6 +44,7 @@ async fn start_newer(backend: &Backend, further: &[Migration]) -> Result<Runtime
 
 on_each_store!(a_migration_that_only_adds_leaves_older_nodes_working);
 async fn a_migration_that_only_adds_leaves_older_nodes_working(backend: Backend) {
+    let backend = backend.in_own_database();
     let older = backend.start_submit_only().await;
     let before = older.submit(double(1)).await.unwrap();
     let newer = start_newer(&backend, &[adding(&backend)]).await.unwrap();
@@ -57,6 +61,7 @@ async fn a_migration_that_only_adds_leaves_older_nodes_working(backend: Backend)
 
 on_each_store!(a_breaking_migration_locks_older_nodes_out_and_keeps_their_tasks);
 async fn a_breaking_migration_locks_older_nodes_out_and_keeps_their_tasks(backend: Backend) {
+    let backend = backend.in_own_database();
     let older = backend.start_submit_only().await;
     let id = older.submit(double(1)).await.unwrap().id();
     let newer = start_newer(&backend, &[breaking(&backend), adding(&backend)]).await.unwrap();
@@ -79,6 +84,7 @@ async fn a_breaking_migration_locks_older_nodes_out_and_keeps_their_tasks(backen
 
 on_each_store!(nodes_that_start_together_on_a_new_store_migrate_it_once);
 async fn nodes_that_start_together_on_a_new_store_migrate_it_once(backend: Backend) {
+    let backend = backend.in_own_database();
     let mut starting = JoinSet::new();
     for backend in vec![backend.clone(); 8] {
         starting.spawn(async move { start_newer(&backend, &[adding(&backend)]).await.unwrap() });
@@ -89,11 +95,12 @@ async fn nodes_that_start_together_on_a_new_store_migrate_it_once(backend: Backe
 
 on_each_store!(a_migration_that_fails_leaves_the_format_as_it_was);
 async fn a_migration_that_fails_leaves_the_format_as_it_was(backend: Backend) {
+    let backend = backend.in_own_database();
     let id = backend.start_submit_only().await.submit(double(1)).await.unwrap().id();
-    let script = if backend.is_sqlite() {
-        "DELETE FROM durable_tasks; SELECT missing()"
-    } else {
+    let script = if backend.is_redis() {
         "missing()"
+    } else {
+        "DELETE FROM durable_tasks; SELECT missing()"
     };
     assert!(start_newer(&backend, &[Migration { script, locks_out_older: true }]).await.is_err());
     assert_eq!(backend.start().await.result::<support::probe::DoubleTask>(id).await, Ok(2));

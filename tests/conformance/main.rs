@@ -24,7 +24,7 @@ fn take(name: &'static str, limit: usize) -> Take {
 
 fn claim_of(takes: impl Into<Vec<Take>>) -> Claim {
     let lease = Lease { token: Token::random(), duration: secs(60) };
-    Claim { takes: takes.into(), max_bytes: usize::MAX, lease }
+    Claim { takes: takes.into(), max_bytes: usize::MAX, lease, ahead_of_time: false }
 }
 
 async fn claim(raw: &Raw, claim: Claim) -> Vec<Record> {

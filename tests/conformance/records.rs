@@ -40,6 +40,47 @@ async fn a_record_comes_back_as_it_went_in(backend: Backend) {
     );
 }
 
+on_each_store!(a_task_from_another_store_keeps_its_times);
+async fn a_task_from_another_store_keeps_its_times(backend: Backend) {
+    let raw = backend.raw().await;
+    let history = (Timestamp::from_millis(1_001), Timestamp::from_millis(2_002));
+    let state = State { status: Status::Success, ..State::default() };
+    let id = raw.insert(Insert { history: Some(history), state, ..pending("a", "{}") }).await;
+    let record = raw.record(id).await;
+    assert_eq!((record.created_at, record.updated_at), history);
+    assert_eq!(raw.store.finish_time(1).await.unwrap(), Some(history.1));
+}
+
+on_each_store!(the_sets_of_one_batch_each_keep_their_own_values);
+async fn the_sets_of_one_batch_each_keep_their_own_values(backend: Backend) {
+    let raw = backend.raw().await;
+    raw.insert_all((0..100).map(|_| pending("a", "{}"))).await;
+    let held = claim(&raw, claim_of([take("a", 100)])).await;
+    let outputs = [None, Some(&b"\xff\0"[..]), Some("é𝄞 ".as_bytes()), Some(b"")];
+    let next = |n: usize| {
+        let state = State {
+            failures: n as u32,
+            last_error: (n % 3 > 0).then(|| format!("𝄞 {n}").into()),
+            output: outputs[n % 4].map(Into::into),
+            ..State::default()
+        };
+        (state, (n % 5 > 0).then(|| Timestamp::from_millis(n as u64)))
+    };
+    let set = |(n, record)| {
+        let (state, due) = next(n);
+        Write::Set(Set { due: due.map(When::At), ..Set::new(Target::from(record), state) })
+    };
+    raw.commit(held.iter().enumerate().map(set)).await;
+    for (n, before) in held.iter().enumerate() {
+        let (record, (state, due)) = (raw.record(before.id).await, next(n));
+        assert_eq!(
+            (&record.state.output, &record.state.last_error),
+            (&state.output, &state.last_error)
+        );
+        assert_eq!((record.state, record.due_at), (state, due.unwrap_or(before.due_at)));
+    }
+}
+
 on_each_store!(empty_differs_from_absent);
 async fn empty_differs_from_absent(backend: Backend) {
     let raw = backend.raw().await;

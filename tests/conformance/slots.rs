@@ -124,6 +124,30 @@ async fn a_task_that_must_wait_in_line_cant_be_inserted_running(backend: Backend
     assert_eq!(raw.store.counts().await.unwrap().iter().map(|it| it.tasks).sum::<u64>(), 1);
 }
 
+on_each_store!(of_nodes_that_race_for_a_slot_one_gets_it);
+async fn of_nodes_that_race_for_a_slot_one_gets_it(backend: Backend) {
+    let mut nodes = tokio::task::JoinSet::new();
+    for _ in 0..4 {
+        let raw = backend.raw().await;
+        nodes.spawn(async move {
+            for key in (0..30).map(|key| key.to_string()) {
+                for insert in [unique(&key, None), Insert { name: "b".into(), ..ordered(&key) }] {
+                    // The runtime sends again what a store refuses for a lock.
+                    while let Outcome::Refused(_) = raw.write(Write::Insert(insert.clone())).await {
+                    }
+                }
+            }
+        });
+    }
+    nodes.join_all().await;
+    let raw = backend.raw().await;
+    assert_eq!(raw.count(Status::Pending).await, 30 + 120);
+    assert_eq!(
+        [claim_ids(&raw, "a", 999).await.len(), claim_ids(&raw, "b", 999).await.len()],
+        [30, 30]
+    );
+}
+
 on_each_store!(a_stale_write_frees_no_slot);
 async fn a_stale_write_frees_no_slot(backend: Backend) {
     let raw = backend.raw().await;

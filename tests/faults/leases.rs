@@ -178,9 +178,9 @@ async fn a_refused_renewal_drops_the_future_and_a_refused_end_is_not_the_result(
 
 // A SQLite file's nodes share one machine, and so one clock.
 #[cfg(target_os = "linux")]
-support::on_redis!(a_clock_ten_minutes_fast_steals_no_lease_and_starts_nothing_early);
+support::on_each_shared_server!(a_clock_ten_minutes_fast_steals_no_lease_and_starts_nothing_early);
 #[cfg(target_os = "linux")]
-async fn a_clock_ten_minutes_fast_steals_no_lease_and_starts_nothing_early() {
+async fn a_clock_ten_minutes_fast_steals_no_lease_and_starts_nothing_early(backend: Backend) {
     use std::process::Command;
 
     let with_a_fast_clock = |program: &str| {
@@ -194,7 +194,6 @@ async fn a_clock_ten_minutes_fast_steals_no_lease_and_starts_nothing_early() {
     let real = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     assert!(shown.trim().parse::<u64>().unwrap() > real + 500, "the clock isn't faked");
 
-    let backend = Backend::redis();
     let fleet = fleet(&backend);
     let mut right = fleet.start(&short_lease()).await;
     let mut fast = fleet.start_with(with_a_fast_clock(fleet.program()), &short_lease()).await;

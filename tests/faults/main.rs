@@ -5,7 +5,8 @@
 mod crashes;
 mod leases;
 mod redis_access;
-mod redis_outages;
+mod redis_failover;
+mod server_outages;
 mod sharing;
 mod slow_link;
 mod sqlite_outages;

@@ -1,8 +1,8 @@
 //! Passwords, ACL users, TLS, and servers that aren't fit to keep tasks.
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use support::certificates::Certificates;
 use support::probe::double;
-use support::redis_server::RedisServer;
+use support::server::Server;
 use support::{Backend, assert_mentions, ms, on_redis};
 
 fn backend(url: &str) -> Backend {
@@ -24,7 +24,7 @@ async fn assert_refused(url: &str, parts: &[&str]) {
 
 on_redis!(a_password_works_and_a_wrong_or_missing_one_is_named);
 async fn a_password_works_and_a_wrong_or_missing_one_is_named() {
-    let server = RedisServer::start(&["--requirepass", "hunter2/@#"]).await;
+    let server = Server::redis(&["--requirepass", "hunter2/@#"]).await;
     let with = |credentials: &str| server.url().replace("//", &format!("//{credentials}@"));
     assert_works(&with(":hunter2%2F%40%23")).await;
     assert_works(&format!(
@@ -41,7 +41,7 @@ async fn a_password_works_and_a_wrong_or_missing_one_is_named() {
 
 on_redis!(an_acl_user_needs_only_the_documented_rules);
 async fn an_acl_user_needs_only_the_documented_rules() {
-    let server = RedisServer::start(&[]).await;
+    let server = Server::redis(&[]).await;
     let documented =
         "~{shop}:* &{shop}:* +@read +@write +@scripting +@pubsub +@connection +time +info";
     assert!(include_str!("../../docs/stores.md").contains(documented));
@@ -61,38 +61,24 @@ async fn an_acl_user_needs_only_the_documented_rules() {
 on_redis!(a_server_that_may_evict_or_is_a_replica_is_refused);
 async fn a_server_that_may_evict_or_is_a_replica_is_refused() {
     let server =
-        RedisServer::start(&["--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"]).await;
+        Server::redis(&["--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"]).await;
     assert_refused(&server.url(), &["allkeys-lru", "noeviction"]).await;
     server.command(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
     assert_works(&server.url()).await;
 
-    let replica = RedisServer::start(&["--replicaof", "127.0.0.1", &server.port.to_string()]).await;
+    let replica = Server::redis(&["--replicaof", "127.0.0.1", &server.port.to_string()]).await;
     assert_refused(&replica.url(), &["replica", "primary"]).await;
 }
 
 on_redis!(tls_verifies_the_server_and_can_show_a_client_certificate);
 async fn tls_verifies_the_server_and_can_show_a_client_certificate() {
-    let folder = tempfile::tempdir().unwrap();
-    let save = |name: &str, pem: String| {
-        std::fs::write(folder.path().join(name), pem).unwrap();
-        folder.path().join(name).display().to_string()
-    };
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let cert = CertificateParams::new(["127.0.0.1".to_owned()])
-        .unwrap()
-        .signed_by(&key, &authority)
-        .unwrap();
-    let (ca, cert, key) =
-        (save("ca", authority.pem()), save("cert", cert.pem()), save("key", key.serialize_pem()));
+    let files = Certificates::generate();
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|name| files.path(name));
 
     let start = async |clients| {
         let files = ["--tls-cert-file", &cert, "--tls-key-file", &key, "--tls-ca-cert-file", &ca];
         let ports = ["--port", "0", "--tls-port", "PORT", "--tls-auth-clients", clients];
-        let server = RedisServer::start(&[files, ports].concat()).await;
+        let server = Server::redis(&[files, ports].concat()).await;
         (format!("rediss://127.0.0.1:{}", server.port), server)
     };
     let (url, server) = start("no").await;

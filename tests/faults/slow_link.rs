@@ -3,7 +3,7 @@
 use durable_tasks::{Builder, Status, durable_task};
 use support::probe::double;
 use support::proxy::Proxy;
-use support::redis_server::RedisServer;
+use support::server::Server;
 use support::{Backend, Probe, on_redis, secs};
 
 #[durable_task(max_attempts = 1)]
@@ -17,17 +17,17 @@ async fn inflate(
     Ok("x".repeat(bytes))
 }
 
-async fn far_away(server: &RedisServer, backend: &Backend) -> Builder {
-    let proxy = Proxy::to(server.port).await;
+async fn far_away(server: &Server, backend: &Backend) -> Builder {
+    let proxy = Proxy::to(server).await;
     proxy.limit_speed(1_000_000);
     backend.builder_without_store().store(proxy.url())
 }
 
 on_redis!(a_backlog_is_claimed_and_its_results_read_in_calls_that_fit_the_deadline);
 async fn a_backlog_is_claimed_and_its_results_read_in_calls_that_fit_the_deadline() {
-    let server = RedisServer::start(&[]).await;
+    let server = Server::redis(&[]).await;
     let backend = server.backend();
-    let tasks = (0..40).map(|n| inflate(n, "x".repeat(100_000), 100_000));
+    let tasks = (0..40).map(|n| inflate(n, support::noise(140_000), 100_000));
     let stored = backend.start_submit_only().await.submit_all(tasks).await;
     // With this lease, a task whose claim timed out would outlast the test.
     far_away(&server, &backend).await.lease(secs(600)).start().await.unwrap().idle().await;
@@ -44,7 +44,7 @@ async fn a_backlog_is_claimed_and_its_results_read_in_calls_that_fit_the_deadlin
 
 on_redis!(runs_whose_ends_wait_for_the_link_keep_their_leases_and_workers);
 async fn runs_whose_ends_wait_for_the_link_keep_their_leases_and_workers() {
-    let server = RedisServer::start(&[]).await;
+    let server = Server::redis(&[]).await;
     let (backend, lease) = (server.backend(), secs(3));
     let near = backend.builder().workers(1).lease(lease).start().await.unwrap();
     let far = far_away(&server, &backend).await.workers(40).queue_capacity(10).lease(lease);
@@ -61,7 +61,7 @@ async fn runs_whose_ends_wait_for_the_link_keep_their_leases_and_workers() {
 
 on_redis!(an_output_too_large_for_one_deadline_lands_and_lets_others_by);
 async fn an_output_too_large_for_one_deadline_lands_and_lets_others_by() {
-    let server = RedisServer::start(&[]).await;
+    let server = Server::redis(&[]).await;
     let backend = server.backend();
     let tasks = far_away(&server, &backend).await.start().await.unwrap();
     let large = tasks.submit(inflate(0, String::new(), 4_000_000)).await.unwrap();

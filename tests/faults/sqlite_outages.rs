@@ -112,7 +112,7 @@ async fn a_database_at_its_size_limit_says_that_it_is_full_and_prunes_to_make_ro
     let limit = store::Migration { script: "PRAGMA max_page_count = 300", locks_out_older: false };
     let store = store::from_url_with_migrations(&backend.url, &[limit]).unwrap();
     let tasks = backend.builder_without_store().custom_store(store).start().await.unwrap();
-    let task = || filler("x".repeat(50_000));
+    let task = || filler(support::noise(50_000));
     let mut accepted = Vec::new();
     let refused = loop {
         assert!(accepted.len() < 100, "the database never filled up");

@@ -30,6 +30,26 @@ impl Backend {
         Self::at(&provided("REDIS_URL"))
     }
 
+    pub fn postgres() -> Self {
+        Self::at(&provided("POSTGRES_URL"))
+    }
+
+    pub fn mysql() -> Self {
+        Self::at(&provided("MYSQL_URL"))
+    }
+
+    /// The same namespace and probe on another store.
+    #[must_use]
+    pub fn moved_to(&self, url: &str) -> Self {
+        Self { url: url.to_owned(), ..self.clone() }
+    }
+
+    /// The same namespace and probe in a SQLite file of this name.
+    #[must_use]
+    pub fn in_file(&self, name: &str) -> Self {
+        self.moved_to(&format!("sqlite://{}", self.folder.path().join(name).display()))
+    }
+
     pub fn at(url: &str) -> Self {
         Self {
             url: url.to_owned(),
@@ -52,8 +72,28 @@ impl Backend {
         rusqlite::Connection::open(self.sqlite_path()).unwrap()
     }
 
+    pub fn is_redis(&self) -> bool {
+        self.url.starts_with("redis")
+    }
+
+    /// To the server that has this namespace's keys.
     pub fn redis_connection(&self) -> redis::Connection {
-        redis::Client::open(self.url.as_str()).unwrap().get_connection().unwrap()
+        let connect = |url: &str| redis::Client::open(url).unwrap().get_connection().unwrap();
+        if let Some(hosts) = self.url.strip_prefix("redis+cluster://") {
+            let mut nodes = hosts.split(',').map(|host| connect(&format!("redis://{host}")));
+            let question = redis::cmd("EXISTS").arg(self.redis_key("format")).clone();
+            return nodes
+                .find_map(|mut node| question.exec(&mut node).ok().map(|()| node))
+                .unwrap();
+        }
+        let Some(sentinel) = self.url.strip_prefix("redis+sentinel://") else {
+            return connect(&self.url);
+        };
+        let (host, name) = sentinel.split_once('/').unwrap();
+        let question = redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).clone();
+        let (host, port): (String, u16) =
+            question.query(&mut connect(&format!("redis://{host}"))).unwrap();
+        connect(&format!("redis://{host}:{port}"))
     }
 
     pub fn redis_key(&self, name: &str) -> String {
@@ -77,7 +117,7 @@ impl Backend {
     }
 
     pub fn identity(&self) -> Identity {
-        Identity { namespace: self.namespace.clone(), node: NodeId::random() }
+        Identity { namespace: self.namespace.clone(), node: NodeId::random(), may_migrate: true }
     }
 
     /// The store itself, opened as a node of its own.

@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Event, Ledger};
-use crate::redis_server::signal;
+use crate::server::signal;
 use crate::{Backend, until};
 
 /// What isn't given has the library's default.
@@ -20,6 +20,16 @@ pub struct NodeSettings {
     pub lease: Option<Duration>,
     pub submit_only: bool,
     pub on_overflow: bool,
+    /// The URLs of further stores.
+    pub fallbacks: Vec<String>,
+    /// Makes the node exit as its forwarder is about to take this step.
+    pub exit_before: Option<Step>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Step {
+    Insert,
+    Delete,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -3,14 +3,17 @@
 #![cfg(unix)]
 
 pub mod backend;
+pub mod certificates;
 #[cfg(doctest)]
 mod docs;
 pub mod fleet;
 pub mod ledger;
 pub mod probe;
 pub mod proxy;
-pub mod redis_server;
+pub mod server;
+pub mod sql;
 pub mod tap;
+pub mod web;
 
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -47,6 +50,14 @@ pub fn assert_mentions(message: impl Display, parts: &[&str]) {
     }
 }
 
+/// Letters that compression shrinks by less than a third.
+pub fn noise(length: usize) -> String {
+    use rand::SeedableRng;
+    use rand::distr::{Alphanumeric, SampleString};
+
+    Alphanumeric.sample_string(&mut rand::rngs::SmallRng::seed_from_u64(7), length)
+}
+
 /// `full` under `tests/run --full`, and otherwise `scaled_down`.
 pub fn volume(full: u64, scaled_down: u64) -> u64 {
     if std::env::var_os("FULL_SIZE").is_some() { full } else { scaled_down }
@@ -60,22 +71,82 @@ pub fn run_test(test: impl Future<Output = ()>) {
     tokio.block_on(async { tokio::time::timeout(limit, test).await }).expect("the test hung");
 }
 
-/// Makes a test for each store out of an `async fn(Backend)`.
+/// Makes a module of tests that need a server, each of which runs one future.
+#[macro_export]
+macro_rules! with_servers {
+    ($test:ident { $($name:ident => $run:expr),* } $($more:item)?) => {
+        mod $test {
+            $(
+                #[test]
+                #[ignore = "needs a server: tests/run starts it"]
+                fn $name() {
+                    $crate::run_test(async { $run.await });
+                }
+            )*
+            $($more)?
+        }
+    };
+}
+
+/// Makes a test for each server that `tests/servers` starts out of an `async fn(Backend)`.
+#[macro_export]
+macro_rules! on_each_shared_server {
+    ($test:ident $($more:item)?) => {
+        $crate::with_servers!($test {
+            redis => super::$test($crate::Backend::redis()),
+            postgres => super::$test($crate::Backend::postgres()),
+            mysql => super::$test($crate::Backend::mysql())
+        } $($more)?);
+    };
+}
+
+/// The same, and one for SQLite.
 #[macro_export]
 macro_rules! on_each_store {
     ($test:ident) => {
-        mod $test {
+        $crate::on_each_shared_server! {
+            $test
             #[test]
             fn sqlite() {
                 $crate::run_test(super::$test($crate::Backend::sqlite()));
             }
-
-            #[test]
-            #[ignore = "needs a server: tests/run starts it"]
-            fn redis() {
-                $crate::run_test(super::$test($crate::Backend::redis()));
-            }
         }
+    };
+}
+
+/// The same for the three SQL stores, each in a database of its own.
+#[macro_export]
+macro_rules! on_each_table {
+    ($test:ident) => {
+        $crate::with_servers!($test {
+            sqlite => super::$test($crate::Backend::sqlite()),
+            postgres => super::$test($crate::Backend::postgres().in_own_database()),
+            mysql => super::$test($crate::Backend::mysql().in_own_database())
+        });
+    };
+}
+
+/// Makes a test for PostgreSQL and one for MySQL out of an `async fn<DB: Application>(Backend)`.
+#[macro_export]
+macro_rules! on_each_sqlx {
+    ($test:ident) => {
+        $crate::with_servers!($test {
+            postgres => super::$test::<sqlx::Postgres>($crate::Backend::postgres()),
+            mysql => super::$test::<sqlx::MySql>($crate::Backend::mysql())
+        });
+    };
+}
+
+/// Makes a test for each kind of server out of an `async fn(Server)`, which gets a durable one of
+/// its own.
+#[macro_export]
+macro_rules! on_each_server {
+    ($test:ident) => {
+        $crate::with_servers!($test {
+            redis => super::$test($crate::server::Server::durable_redis().await),
+            postgres => super::$test($crate::server::Server::postgres(&[]).await),
+            mysql => super::$test($crate::server::Server::mysql(&[]).await)
+        });
     };
 }
 
@@ -83,13 +154,23 @@ macro_rules! on_each_store {
 #[macro_export]
 macro_rules! on_redis {
     ($test:ident) => {
-        mod $test {
-            #[test]
-            #[ignore = "needs a server: tests/run starts it"]
-            fn redis() {
-                $crate::run_test(super::$test());
-            }
-        }
+        $crate::with_servers!($test { redis => super::$test() });
+    };
+}
+
+/// Makes a test out of an `async fn()` that needs a PostgreSQL server.
+#[macro_export]
+macro_rules! on_postgres {
+    ($test:ident) => {
+        $crate::with_servers!($test { postgres => super::$test() });
+    };
+}
+
+/// Makes a test out of an `async fn()` that needs a MySQL server.
+#[macro_export]
+macro_rules! on_mysql {
+    ($test:ident) => {
+        $crate::with_servers!($test { mysql => super::$test() });
     };
 }
 

@@ -5,9 +5,11 @@ use std::sync::{Arc, Mutex};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
+use crate::server::Server;
+
 #[derive(Clone)]
 pub struct Proxy {
-    port: u16,
+    url: String,
     plan: Arc<Mutex<Plan>>,
 }
 
@@ -21,9 +23,11 @@ struct Plan {
 }
 
 impl Proxy {
-    pub async fn to(upstream: u16) -> Self {
+    pub async fn to(server: &Server) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let proxy = Self { port: listener.local_addr().unwrap().port(), plan: Arc::default() };
+        let url =
+            server.url().replace(&server.address(), &listener.local_addr().unwrap().to_string());
+        let (proxy, upstream) = (Self { url, plan: Arc::default() }, server.port);
         let serving = proxy.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -34,10 +38,11 @@ impl Proxy {
     }
 
     pub fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
+        self.url.clone()
     }
 
-    /// Cuts the connection once the server has answered the next request that holds `marker`.
+    /// Cuts the connection once the server has answered the next request that holds `marker`, or
+    /// for a SQL server, the `COMMIT` that follows it.
     pub fn drop_reply_to(&self, marker: &'static str, then_stay_down: bool) {
         let mut plan = self.plan.lock().unwrap();
         (plan.marker, plan.then_stay_down) = (Some(marker), then_stay_down);
@@ -65,6 +70,8 @@ impl Proxy {
     async fn relay(self, mut client: TcpStream, upstream: u16) -> std::io::Result<()> {
         let mut server = TcpStream::connect(("127.0.0.1", upstream)).await?;
         let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
+        server.set_nodelay(true).and(client.set_nodelay(true))?;
+        let mut has_marker = false;
         while !self.plan.lock().unwrap().down {
             tokio::select! {
                 read = client.read(&mut request) => {
@@ -74,7 +81,9 @@ impl Proxy {
                     if request.is_empty() {
                         break;
                     }
-                    if self.is_marked(request) {
+                    has_marker |= self.plan.lock().unwrap().marker.take_if(|it| holds(request, it)).is_some();
+                    if has_marker && (self.url.starts_with("redis") || holds(request, "COMMIT")) {
+                        self.note_cut();
                         // The server closes its side once it has dealt with all that was sent.
                         server.shutdown().await?;
                         server.read_to_end(&mut Vec::new()).await?;
@@ -93,13 +102,13 @@ impl Proxy {
         Ok(())
     }
 
-    fn is_marked(&self, request: &[u8]) -> bool {
+    fn note_cut(&self) {
         let mut plan = self.plan.lock().unwrap();
-        let holds =
-            |marker: &mut &str| request.windows(marker.len()).any(|it| it == marker.as_bytes());
-        let marked = plan.marker.take_if(holds).is_some();
-        plan.replies_dropped += usize::from(marked);
-        plan.down |= marked && plan.then_stay_down;
-        marked
+        plan.replies_dropped += 1;
+        plan.down |= plan.then_stay_down;
     }
+}
+
+fn holds(request: &[u8], marker: &str) -> bool {
+    request.windows(marker.len()).any(|it| it == marker.as_bytes())
 }

@@ -3,10 +3,11 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use crate::store::SLOWEST_BYTES_PER_SECOND;
+
 const SMALLEST: usize = 16 << 10;
 const FIRST: usize = 128 << 10;
 const LARGEST: usize = 4 << 20;
-const SLOWEST_BYTES_PER_SECOND: usize = 128 << 10;
 
 /// A fixed size would never fit the deadline on a slow link, however often it was sent.
 pub(crate) struct ByteBudget {

@@ -1,122 +1,95 @@
-//! Between the runtime and a store: deadlines, batching and resending.
+//! Between the runtime and its stores: which store a write goes to, deadlines, batching, resending.
 
 mod budget;
 mod committer;
 mod health;
+mod lookup;
 mod queue;
+mod router;
 mod sender;
+mod tier;
 
-use std::future::Future;
-use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::future::join_all;
 
-use self::budget::ByteBudget;
-use self::committer::Committer;
-pub(crate) use self::committer::{Answer, Landed};
-use self::health::Health;
-use crate::record::Timestamp;
-use crate::store::{Count, Page, Query, Store, StoreError, Survey};
+pub(crate) use self::committer::Landed;
+pub(crate) use self::lookup::Found;
+pub(crate) use self::router::Placed;
+use self::router::Router;
+pub(crate) use self::tier::Tier;
+use crate::store::{Identity, Store, StoreError, StoreErrorKind};
 
-/// An open store, with the one committer that makes all of this node's writes to it.
-///
-/// Its async methods must be polled on the services thread, whose timers they use.
-pub(crate) struct Tier {
-    store: Box<dyn Store>,
-    label: String,
-    timeout: Duration,
-    pub committer: Committer,
-    pub health: Health,
-    pub budget: ByteBudget,
+/// The stores of a node, from the first choice to the last resort. There is at least one.
+pub(crate) struct Chain {
+    pub tiers: Vec<Arc<Tier>>,
+    router: Router,
 }
 
-impl Tier {
-    pub fn new(store: Box<dyn Store>, timeout: Duration) -> Self {
-        let (label, health) = (store.label(), Health::default());
-        Self {
-            store,
-            label,
-            timeout,
-            committer: Committer::default(),
-            health,
-            budget: ByteBudget::new(timeout),
+impl Chain {
+    /// A store that is unavailable is left for later, as long as another opens.
+    pub async fn open(
+        stores: Vec<(Box<dyn Store>, Identity)>,
+        timeout: Duration,
+    ) -> Result<Arc<Self>, StoreError> {
+        let tier =
+            |(position, (store, identity))| Arc::new(Tier::new(position, store, identity, timeout));
+        let tiers: Vec<_> = stores.into_iter().enumerate().map(tier).collect();
+        let opened = join_all(tiers.iter().map(|tier| tier.open())).await;
+        let mut errors: Vec<_> = opened.into_iter().filter_map(Result::err).collect();
+        let chain = Self { tiers, router: Router::default() };
+
+        if errors.len() < chain.tiers.len() {
+            errors.retain(|error| {
+                !matches!(error.kind(), StoreErrorKind::Unavailable | StoreErrorKind::Full)
+            });
         }
-    }
-
-    pub fn label(&self) -> &str {
-        &self.label
-    }
-
-    pub async fn survey(&self) -> Result<Survey, StoreError> {
-        let survey = self.call(self.store.survey()).await;
-        self.health.note_read(&self.label, survey.as_ref().err());
-        survey
-    }
-
-    pub async fn find(&self, query: Query) -> Result<Page, StoreError> {
-        self.read(|| self.store.find(query.clone())).await
-    }
-
-    /// For a query whose answer is known to have this many bytes.
-    pub async fn find_large(&self, query: Query, bytes: usize) -> Result<Page, StoreError> {
-        self.call_within(self.budget.time_for(bytes), self.store.find(query)).await
-    }
-
-    pub async fn counts(&self) -> Result<Vec<Count>, StoreError> {
-        self.read(|| self.store.counts()).await
-    }
-
-    pub async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {
-        self.read(|| self.store.finish_time(nth)).await
-    }
-
-    pub async fn changed(&self) {
-        if AssertUnwindSafe(self.store.changed()).catch_unwind().await.is_err() {
-            std::future::pending().await
+        if errors.is_empty() {
+            return Ok(Arc::new(chain));
         }
+        chain.close().await;
+        Err(together(errors))
+    }
+
+    pub fn labels(&self) -> Vec<&str> {
+        self.tiers.iter().map(|tier| tier.label()).collect()
+    }
+
+    pub fn fallbacks(&self) -> &[Arc<Tier>] {
+        self.tiers.get(1..).unwrap_or_default()
+    }
+
+    /// The first tier that is up, from this position on.
+    pub fn first_up(&self, from: usize) -> Option<&Arc<Tier>> {
+        self.tiers.iter().skip(from).find(|tier| !tier.health.is_down())
+    }
+
+    /// Goes up with each insert or new state that lands, and not with the upkeep of leases.
+    pub fn progress(&self) -> u64 {
+        self.tiers.iter().map(|tier| tier.committer.progress()).sum()
+    }
+
+    /// What was last wrong with the stores that are down, or else with any.
+    pub fn last_error(&self) -> Option<StoreError> {
+        let any_is_down = self.tiers.iter().any(|tier| tier.health.is_down());
+        let at_fault = self.tiers.iter().filter(|tier| tier.health.is_down() || !any_is_down);
+        let errors: Vec<_> = at_fault.filter_map(|tier| tier.health.last_error()).collect();
+        (!errors.is_empty()).then(|| together(errors))
     }
 
     pub async fn close(&self) {
-        let _ = self.call(self.store.close().map(Ok)).await;
+        join_all(self.tiers.iter().map(|tier| tier.close())).await;
     }
+}
 
-    /// Tries twice, because a connection that died while it was idle fails its next call.
-    async fn read<T, F>(&self, read: impl Fn() -> F) -> Result<T, StoreError>
-    where
-        F: Future<Output = Result<T, StoreError>>,
-    {
-        self.call(async {
-            match read().await {
-                Err(_) => read().await,
-                answer => answer,
-            }
-        })
-        .await
-    }
-
-    async fn call<T>(
-        &self,
-        call: impl Future<Output = Result<T, StoreError>>,
-    ) -> Result<T, StoreError> {
-        self.call_within(self.timeout, call).await
-    }
-
-    /// A panic in a custom store must not take a service down.
-    async fn call_within<T>(
-        &self,
-        timeout: Duration,
-        call: impl Future<Output = Result<T, StoreError>>,
-    ) -> Result<T, StoreError> {
-        let error = match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await
-        {
-            Ok(Ok(Ok(answer))) => return Ok(answer),
-            Ok(Ok(Err(error))) => error,
-            Ok(Err(_)) => {
-                StoreError::unavailable("the store's code panicked; fix it").in_doubt(true)
-            }
-            Err(_) => StoreError::silent(timeout).in_doubt(true),
-        };
-        Err(error.of_store(&self.label))
-    }
+/// One error that names each store's. It has their kind, if they agree on one.
+fn together(errors: Vec<StoreError>) -> StoreError {
+    let kind = errors
+        .iter()
+        .map(StoreError::kind)
+        .reduce(|one, other| if one == other { one } else { StoreErrorKind::Unavailable });
+    let message = Vec::from_iter(errors.iter().map(ToString::to_string)).join(". Then ");
+    StoreError::new(kind.unwrap_or(StoreErrorKind::Unavailable), message)
+        .in_doubt(errors.iter().any(StoreError::may_have_landed))
 }

@@ -3,29 +3,47 @@
 use std::collections::VecDeque;
 use std::time::Instant;
 
-use super::committer::{Answer, Place};
+use super::committer::Answer;
 use crate::store::{StoreError, Write};
 
 /// Caps each line's share of a batch, so that no commit holds the store for long.
 const MAX_WRITES: usize = 1000;
 
+/// Who waits for a write, which decides how long it is tried.
+#[derive(Clone, Copy)]
+pub(super) enum Waiter {
+    /// It is sent until it lands.
+    Nobody,
+    /// The node's own writes are bounded by the pool, and go before the callers'.
+    Service { since: Instant },
+    /// One that has a fallback doesn't wait for a tier that is known to be down.
+    Caller { since: Instant, has_a_fallback: bool },
+}
+
 /// What the committer keeps beside a write.
 pub(super) struct Ticket {
     /// How many bytes the store must move for it.
     pub weight: usize,
-    /// When its caller began to wait. `None` for a write that is sent until it lands.
-    pub waiting_since: Option<Instant>,
+    pub waiter: Waiter,
     /// Whether an earlier sending may have landed.
     pub in_doubt: bool,
-    /// Only a caller's write has one. The node's own are bounded by the pool, and go first.
-    pub place: Option<Place>,
     /// `None` once it has been answered.
     pub reply: Option<Box<dyn FnOnce(Answer) + Send>>,
 }
 
 impl Ticket {
+    pub fn waiting_since(&self) -> Option<Instant> {
+        match self.waiter {
+            Waiter::Nobody => None,
+            Waiter::Service { since } | Waiter::Caller { since, .. } => Some(since),
+        }
+    }
+
+    pub fn is_a_callers(&self) -> bool {
+        matches!(self.waiter, Waiter::Caller { .. })
+    }
+
     pub fn answer(&mut self, answer: Answer) {
-        self.place = None;
         if let Some(reply) = self.reply.take() {
             reply(answer);
         }
@@ -76,6 +94,10 @@ impl Queue {
         lines.into_iter().flat_map(|line| line.drain(..share_of(line, max_bytes))).unzip()
     }
 
+    pub fn any(&self, wanted: impl Fn(&Ticket) -> bool) -> bool {
+        self.leases.iter().chain(&self.own).chain(&self.callers).any(|(_, ticket)| wanted(ticket))
+    }
+
     pub fn remove_if(&mut self, doomed: impl Fn(&Ticket) -> bool) -> Vec<Ticket> {
         let mut removed = Vec::new();
         for line in [&mut self.leases, &mut self.own, &mut self.callers] {
@@ -91,7 +113,7 @@ impl Queue {
     fn line_for(&mut self, (write, ticket): &Entry) -> &mut VecDeque<Entry> {
         match write {
             Write::Renew(..) | Write::Heartbeat => &mut self.leases,
-            _ if ticket.place.is_some() => &mut self.callers,
+            _ if ticket.is_a_callers() => &mut self.callers,
             _ => &mut self.own,
         }
     }

@@ -9,13 +9,13 @@ use std::time::{Duration, Instant};
 
 use super::Tier;
 use super::committer::{Committer, Landed};
-use super::queue::{Entry, Ticket};
+use super::queue::{Entry, Ticket, Waiter};
 use crate::store::{Outcome, StoreError, StoreErrorKind, Write};
 use crate::sync::lock;
 
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
-const RESEND_REFUSED_AFTER: Duration = Duration::from_millis(250);
+const RESEND_REFUSED_AFTER: Duration = Duration::from_millis(100);
 
 impl Tier {
     /// The committer's service. It never returns.
@@ -45,8 +45,8 @@ struct Sender<'a> {
     last_error: Option<StoreError>,
     timed_out: bool,
     pause: Duration,
-    /// Writes that must land but were refused, as by a full store. They rest here, so that they
-    /// don't hold up the writes that make room.
+    /// Writes that were refused, as by a full store or for a locked row, and are to be sent again.
+    /// They rest here, so that they don't hold up the others.
     refused: Vec<Entry>,
     refused_at: Instant,
 }
@@ -82,7 +82,7 @@ impl Sender<'_> {
         // A large write that must land could otherwise time out forever, and keep all others out.
         let timeout = self.tier.budget.time_for(if self.timed_out { weight } else { 0 });
         let mut sending = pin!(self.tier.call_within(timeout, async {
-            let outcomes = self.tier.store.commit(Arc::clone(&writes)).await?;
+            let outcomes = self.tier.store()?.commit(Arc::clone(&writes)).await?;
             if outcomes.len() == writes.len() {
                 return Ok(outcomes);
             }
@@ -105,7 +105,7 @@ impl Sender<'_> {
             }
             Err(_) => {}
         }
-        self.tier.health.note_write(&self.tier.label, result.as_ref().err());
+        self.tier.health.note_write(result.as_ref().err());
         match result {
             Ok(outcomes) => self.deliver(&writes, tickets, outcomes, took).await,
             Err(error) => self.resend(&writes, tickets, error, took).await,
@@ -120,7 +120,7 @@ impl Sender<'_> {
         took: Duration,
     ) {
         (self.last_answer, self.last_error, self.pause) = (Instant::now(), None, Duration::ZERO);
-        let released = tickets.iter().filter(|ticket| ticket.place.is_some()).count();
+        let released = tickets.iter().filter(|ticket| ticket.is_a_callers()).count();
         let lands = |(write, outcome): &(&Write, &Outcome)| {
             matches!(write, Write::Insert(_) | Write::Set(_))
                 && !matches!(outcome, Outcome::Refused(_))
@@ -136,11 +136,11 @@ impl Sender<'_> {
                 ticket.answer(Ok(Landed { outcome, resent: ticket.in_doubt }));
                 continue;
             };
-            let error = error.of_store(&self.tier.label);
+            let error = error.of_store(self.tier.label());
             if error.kind() == StoreErrorKind::Full {
                 self.tier.health.note_full(&error);
             }
-            if ticket.waiting_since.is_some() {
+            if !self.may_yet_land(write, &ticket, &error) {
                 ticket.fail(&error);
             } else {
                 if self.refused.is_empty() {
@@ -157,6 +157,18 @@ impl Sender<'_> {
         }
     }
 
+    fn may_yet_land(&self, write: &Write, ticket: &Ticket, refusal: &StoreError) -> bool {
+        match (refusal.kind(), ticket.waiting_since()) {
+            (StoreErrorKind::TooLarge, _) => false,
+            (_, None) => true,
+            // A renewal comes round again, and others wait behind this one.
+            (StoreErrorKind::Contended, Some(since)) if !matches!(write, Write::Renew(..)) => {
+                since.elapsed() + RESEND_REFUSED_AFTER < self.tier.timeout
+            }
+            _ => false,
+        }
+    }
+
     async fn resend(
         &mut self,
         writes: &[Write],
@@ -164,16 +176,21 @@ impl Sender<'_> {
         error: StoreError,
         took: Duration,
     ) {
-        if error.kind() == StoreErrorKind::Full {
-            self.tier.health.note_full(&error);
+        let may_pass =
+            matches!(error.kind(), StoreErrorKind::Unavailable | StoreErrorKind::Contended);
+        match error.kind() {
+            StoreErrorKind::Full => self.tier.health.note_full(&error),
+            StoreErrorKind::Misconfigured | StoreErrorKind::Incompatible => {
+                self.tier.health.trip(&error);
+            }
+            _ => {}
         }
         let mut again = Vec::new();
         for (write, mut ticket) in writes.iter().zip(tickets) {
             ticket.in_doubt |= error.may_have_landed();
             // Sent twice, a claim would take other tasks. All other writes can be repeated.
             let repeatable = !(ticket.in_doubt && matches!(write, Write::Claim(_)));
-            let may_pass = error.kind() == StoreErrorKind::Unavailable;
-            if ticket.waiting_since.is_some() && !(repeatable && may_pass) {
+            if ticket.waiting_since().is_some() && !(repeatable && may_pass) {
                 ticket.fail(&error);
             } else if ticket.reply.is_some() {
                 again.push((write.clone(), ticket));
@@ -192,17 +209,26 @@ impl Sender<'_> {
     }
 
     /// Fails each write that has waited on a silent store for the whole timeout, or will have
-    /// within `margin`.
+    /// within `margin`. That opens the breaker, and then those that have a fallback go on to it.
     fn fail_overdue(&self, margin: Duration, being_sent: &mut [Ticket]) {
         let timeout = self.tier.timeout;
         let horizon = Instant::now() + margin;
         if self.last_answer + timeout > horizon {
             return;
         }
-        let overdue =
-            |ticket: &Ticket| ticket.waiting_since.is_some_and(|since| since + timeout <= horizon);
-        let silent = || StoreError::silent(timeout).of_store(&self.tier.label);
+        let silent = || StoreError::silent(timeout).of_store(self.tier.label());
         let error = self.last_error.clone().unwrap_or_else(silent);
+        let is_late = |ticket: &Ticket| {
+            ticket.waiting_since().is_some_and(|since| since + timeout <= horizon)
+        };
+        if being_sent.iter().any(is_late) || lock(&self.committer.shared).queue.any(is_late) {
+            self.tier.health.trip(&error);
+        }
+        let is_down = self.tier.health.is_down();
+        let overdue = |ticket: &Ticket| {
+            is_late(ticket)
+                || is_down && matches!(ticket.waiter, Waiter::Caller { has_a_fallback: true, .. })
+        };
 
         for ticket in being_sent.iter_mut().filter(|ticket| overdue(ticket)) {
             ticket.in_doubt = true;

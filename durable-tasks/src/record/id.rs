@@ -73,6 +73,15 @@ impl Token {
     pub fn random() -> Self {
         Self(rand::random_range(1..=i64::MAX))
     }
+
+    /// A token for a claim that moves a task to another store, and doesn't run it.
+    pub(crate) fn for_forwarding() -> Self {
+        Self(-Self::random().0)
+    }
+
+    pub(crate) fn is_for_forwarding(self) -> bool {
+        self.0 < 0
+    }
 }
 
 /// Identifies one runtime, from its start to its end.

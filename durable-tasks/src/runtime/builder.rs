@@ -1,12 +1,15 @@
 use std::fmt;
 use std::time::Duration;
 
+use tokio::runtime::Handle;
+
 use super::rejection::{Decision, Rejected, RejectionHandler};
 use super::settings::{Durability, FOREVER, Settings};
 use super::{Runtime, services};
+use crate::alert::{AlertSink, Sink};
 use crate::error::Error;
 use crate::registry::Registry;
-use crate::store::{self, Store};
+use crate::store::{self, Store, StoreError};
 use crate::task::supplies::States;
 
 /// Sets a [`Runtime`] up. Only the store is required; [`start`](Self::start) checks the rest.
@@ -30,33 +33,73 @@ pub struct Builder {
     settings: Settings,
     states: States,
     on_rejected: Option<RejectionHandler>,
+    sinks: Vec<Result<Box<dyn Sink>, String>>,
 }
 
-enum StoreChoice {
-    Url(String),
-    Custom(Box<dyn Store>),
-}
+/// Makes a store, given the application's Tokio runtime.
+type StoreChoice = Box<dyn FnOnce(&Handle) -> Result<Box<dyn Store>, StoreError> + Send + Sync>;
 
 /// All that a node is made from, checked.
 pub(super) struct Blueprint {
-    pub store: Box<dyn Store>,
+    pub stores: Vec<Box<dyn Store>>,
+    pub sinks: Vec<Box<dyn Sink>>,
     pub settings: Settings,
     pub registry: Registry,
     pub states: States,
     pub on_rejected: Option<RejectionHandler>,
-    pub host: tokio::runtime::Handle,
+    pub host: Handle,
 }
 
 impl Builder {
-    /// Where tasks are kept: `sqlite://path`, `sqlite::memory:`, `redis://..` or `rediss://..`.
+    /// Where tasks are kept: `sqlite://path`, `sqlite::memory:`, `redis://..`, `redis+cluster://..`,
+    /// `redis+sentinel://..`, `postgres://..` or `mysql://..`.
+    ///
+    /// Each further store is a fallback for those before it. A task goes to the first that is up,
+    /// and is moved to an earlier one when that comes back.
     pub fn store(mut self, url: impl AsRef<str>) -> Self {
-        self.stores.push(StoreChoice::Url(url.as_ref().to_owned()));
+        let url = url.as_ref().to_owned();
+        self.stores.push(Box::new(move |_| store::from_url(&url)));
         self
     }
 
-    /// Keeps tasks in a [`Store`] of your own.
+    /// Adds, as [`store`](Self::store) does, the database of your own sqlx pool.
+    ///
+    /// Reads borrow the pool's connections. Writes have one more, opened with the pool's options
+    /// and its `after_connect` hook, so that an exhausted pool can't cost a task its lease. On
+    /// PostgreSQL, a node that runs tasks opens another to listen on. The pool is never closed.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub fn store_pool<DB: store::SqlDatabase>(mut self, pool: sqlx::Pool<DB>) -> Self {
+        self.stores.push(Box::new(|host| Ok(DB::store(pool, host.clone()))));
+        self
+    }
+
+    /// Adds, as [`store`](Self::store) does, a [`Store`] of your own.
     pub fn custom_store(mut self, store: impl Store) -> Self {
-        self.stores.push(StoreChoice::Custom(Box::new(store)));
+        self.stores.push(Box::new(|_| Ok(Box::new(store))));
+        self
+    }
+
+    /// Whether to create or upgrade the tables of SQL stores at the start. True by default.
+    ///
+    /// If false, they are only checked, and the start fails unless [`store::migration_sql`] has been
+    /// applied. A SQLite file that is a fallback is this node's own, and is created regardless.
+    pub fn migrate(mut self, migrate: bool) -> Self {
+        self.settings.migrate = migrate;
+        self
+    }
+
+    /// Adds a sink for [alerts](crate::alert): a closure such as `|alert: &Alert| ..`, or a built-in
+    /// one. Every sink gets every alert, and a slow or dead one delays nothing else.
+    ///
+    /// A closure is called on a blocking thread, with one alert at a time.
+    pub fn on_alert(mut self, sink: impl AlertSink) -> Self {
+        self.sinks.push(sink.into_sink());
+        self
+    }
+
+    /// Alerts when a stored task has been due for longer than this. 10 minutes by default.
+    pub fn alert_if_late(mut self, limit: Duration) -> Self {
+        self.settings.late_after = limit;
         self
     }
 
@@ -123,7 +166,7 @@ impl Builder {
         self
     }
 
-    /// How long a silent store is waited for. 2 s by default.
+    /// How long a silent store is waited for, before it counts as down. 2 s by default.
     pub fn store_timeout(mut self, timeout: Duration) -> Self {
         self.settings.store_timeout = timeout.min(FOREVER);
         self
@@ -159,41 +202,49 @@ impl Builder {
         self
     }
 
-    /// Opens the store and starts to run tasks, including those that an earlier process left.
+    /// Opens the stores and starts to run tasks, including those that an earlier process left.
     ///
     /// Tasks run on the Tokio runtime that this is awaited on, which must have its timer enabled.
     ///
     /// # Errors
     ///
-    /// If a setting is wrong, two tasks share a name, a `#[state]` value is missing, or the store
-    /// can't be opened.
+    /// If a setting is wrong, two tasks share a name, a `#[state]` value is missing, or a store's
+    /// URL or password is wrong. A store that is merely down fails the start only if all are.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped, a runtime that has started shuts down again.
     pub async fn start(self) -> Result<Runtime, Error> {
-        let Self { stores, settings, states, on_rejected } = self;
+        let Self { stores, settings, states, on_rejected, sinks } = self;
         settings.check().map_err(Error::Setup)?;
         let registry = Registry::collect().map_err(Error::Setup)?;
         if !settings.submit_only {
             Registry::check_states(&states).map_err(Error::Setup)?;
         }
-        let store = match <[_; 1]>::try_from(stores) {
-            Ok([StoreChoice::Url(url)]) => store::from_url(&url)?,
-            Ok([StoreChoice::Custom(store)]) => store,
-            Err(none) if none.is_empty() => {
-                return Err(Error::Setup(
-                    "no store was given; add .store(\"sqlite://tasks.db\")".into(),
-                ));
-            }
-            Err(_) => {
-                return Err(Error::Setup("this version takes one store; remove the others".into()));
-            }
-        };
-        let host = tokio::runtime::Handle::try_current().map_err(|_| {
+        let sinks = sinks.into_iter().collect::<Result<_, _>>().map_err(Error::Setup)?;
+        let host = Handle::try_current().map_err(|_| {
             Error::Setup("tasks run on Tokio; await start() inside #[tokio::main]".into())
         })?;
-        services::start(Blueprint { store, settings, registry, states, on_rejected, host }).await
+        let stores = stores.into_iter().map(|make| make(&host)).collect::<Result<Vec<_>, _>>()?;
+        check_chain(&stores).map_err(Error::Setup)?;
+        services::start(Blueprint { stores, sinks, settings, registry, states, on_rejected, host })
+            .await
+    }
+}
+
+fn check_chain(stores: &[Box<dyn Store>]) -> Result<(), String> {
+    if stores.is_empty() {
+        return Err("no store was given; add .store(\"sqlite://tasks.db\")".into());
+    }
+    let mut labels = Vec::from_iter(stores.iter().map(|store| store.label()));
+    // Each of these is a database of its own.
+    labels.retain(|label| label != "sqlite::memory:");
+    labels.sort();
+    match labels.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some([label, _]) => {
+            Err(format!("{label} is given twice; a fallback must be another store"))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -39,7 +39,8 @@ pub enum TaskError {
     #[error("the task was cancelled")]
     Cancelled,
 
-    /// The store has no task with this id: it never had, or the task was pruned.
+    /// No store has a task with this id: none ever had, it was pruned, or its transaction was
+    /// rolled back.
     #[error("{}", not_found(*.0))]
     NotFound(TaskId),
 
@@ -142,6 +143,13 @@ pub(super) struct Subscription {
 impl Subscription {
     pub fn new(runtime: Runtime, id: TaskId) -> Self {
         Self { mailbox: runtime.node.results.open(id), runtime }
+    }
+
+    /// The task can't be found until this transaction, on this kind of database, has committed.
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub fn after_transaction(self, database: &'static str, number: i64) -> Self {
+        *crate::sync::lock(&self.mailbox.transaction) = Some((database, number));
+        self
     }
 }
 

@@ -1,12 +1,14 @@
 //! A task that this node has in memory, from its arrival until its next state is stored.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::settle::Settling;
 use super::stop::{StopReason, StopSignal};
+use crate::chain::Tier;
+use crate::compression;
 use crate::lifecycle::{ALONE_AFTER, SUSPECT_AFTER};
 use crate::record::{Name, Record, State, Status, TaskId, Token};
 use crate::registry::{Entry, Runnable};
@@ -19,23 +21,24 @@ pub(crate) struct Call {
     pub id: TaskId,
     pub name: Name,
     pub key: Option<String>,
+    /// JSON if this node encoded it, and otherwise as it was stored.
     pub payload: Bytes,
 }
 
 impl Call {
     pub fn to_insert(&self, state: State, lease: Option<Lease>) -> Insert {
-        let plain = Insert::new(self.id, self.name.clone(), self.payload.clone());
+        let plain = Insert::new(self.id, self.name.clone(), compression::pack(&self.payload));
         Insert { key: self.key.clone(), state, lease, ..plain }
     }
 }
 
-#[derive(Clone, Copy)]
 pub(crate) enum Storage {
-    /// Under `OnOverflow`, the store hasn't heard of it.
+    /// Under `OnOverflow`, no store has heard of it.
     Memory,
-    /// Its insert is queued. It has no lease to renew yet, but the write for its end may follow.
-    BeingInserted,
+    /// Its insert is on its way. If its run has ended meanwhile, that waits here to be stored next.
+    BeingInserted(Option<Box<Settling>>),
     Leased {
+        tier: Arc<Tier>,
         row: Option<i64>,
         renewed: Instant,
     },
@@ -43,14 +46,19 @@ pub(crate) enum Storage {
     Lost,
 }
 
+pub(crate) struct Custody {
+    pub storage: Storage,
+    pub has_ended: bool,
+    /// When the run began, for as long as it has ended and still has its worker.
+    pub keeps_worker_since: Option<Instant>,
+}
+
 pub(crate) struct Hold {
     pub call: Call,
     pub entry: &'static Entry,
     pub state: State,
     pub token: Token,
-    pub storage: Mutex<Storage>,
-    /// Set, under the lock on `storage`, once the write for its end is on its way.
-    pub ending: AtomicBool,
+    pub custody: Mutex<Custody>,
     pub stop: Arc<StopSignal>,
 }
 
@@ -68,38 +76,43 @@ impl Hold {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(*lock(&self.storage), Storage::Memory | Storage::BeingInserted)
+        !matches!(lock(&self.custody).storage, Storage::Memory | Storage::BeingInserted(_))
     }
 
     pub fn target(&self, row: Option<i64>) -> Target {
         Target { id: self.call.id, row, status: Status::Running, token: self.token }
     }
 
-    /// The task's record, if its lease hasn't been renewed for `age`.
-    pub fn lease_older_than(&self, age: Duration) -> Option<Target> {
-        match *lock(&self.storage) {
-            Storage::Leased { row, renewed } if renewed.elapsed() >= age => Some(self.target(row)),
+    /// The tier that gave its lease.
+    pub fn tier(&self) -> Option<Arc<Tier>> {
+        self.lease_older_than(Duration::ZERO).map(|(tier, _)| tier)
+    }
+
+    /// The task's tier and record, if its lease hasn't been renewed for `age`.
+    pub fn lease_older_than(&self, age: Duration) -> Option<(Arc<Tier>, Target)> {
+        match &lock(&self.custody).storage {
+            Storage::Leased { tier, row, renewed } if renewed.elapsed() >= age => {
+                Some((Arc::clone(tier), self.target(*row)))
+            }
             _ => None,
         }
     }
 
     pub fn note_renewal(&self, at: Instant) {
-        if let Storage::Leased { renewed, .. } = &mut *lock(&self.storage) {
+        if let Storage::Leased { renewed, .. } = &mut lock(&self.custody).storage {
             *renewed = at;
         }
     }
 
-    /// Returns how it is stored. Its lease is still renewed, because the write may have to wait.
-    pub fn end(&self) -> Storage {
-        let storage = lock(&self.storage);
-        self.ending.store(true, Ordering::Relaxed);
-        *storage
-    }
-
     /// Stops the run, and any write for it. After the run's end, a stale lease is to be expected.
     pub fn lose_lease(&self) {
-        let was = std::mem::replace(&mut *lock(&self.storage), Storage::Lost);
-        if !matches!(was, Storage::Lost) && !self.ending.load(Ordering::Relaxed) {
+        let mut custody = lock(&self.custody);
+        if !matches!(custody.storage, Storage::Leased { .. }) {
+            return;
+        }
+        custody.storage = Storage::Lost;
+        if !custody.has_ended {
+            drop(custody);
             let Call { id, name, key, .. } = &self.call;
             tracing::warn!(task = &**name, %id, key, "lease lost; stopping this run of the task");
             self.stop.raise(StopReason::LeaseLost);
@@ -123,21 +136,19 @@ impl Job {
         token: Token,
         storage: Storage,
     ) -> Self {
-        let hold = Hold {
-            call,
-            entry,
-            state,
-            token,
-            storage: storage.into(),
-            ending: false.into(),
-            stop: Arc::default(),
-        };
+        let custody = Custody { storage, has_ended: false, keeps_worker_since: None }.into();
+        let hold = Hold { call, entry, state, token, custody, stop: Arc::default() };
         Self { hold: Arc::new(hold), decoded: None, since: Instant::now() }
     }
 
-    pub fn claimed(record: Record, entry: &'static Entry, asked_at: Instant) -> Self {
+    pub fn claimed(
+        record: Record,
+        entry: &'static Entry,
+        tier: &Arc<Tier>,
+        asked_at: Instant,
+    ) -> Self {
         let Record { id, name, key, payload, row, state, token, .. } = record;
-        let storage = Storage::Leased { row, renewed: asked_at };
+        let storage = Storage::Leased { tier: Arc::clone(tier), row, renewed: asked_at };
         Self::new(Call { id, name, key, payload }, entry, state, token, storage)
     }
 }

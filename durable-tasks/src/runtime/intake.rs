@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
+use super::Runtime;
 use super::handle::Placement;
 use super::hold::{Call, Job, Storage};
 use super::node::Node;
@@ -15,10 +16,11 @@ use super::rejection::{Decision, Rejected};
 use super::services::POLL;
 use super::settings::Durability;
 use super::submit_error::{Refusal, SubmitErrorKind};
-use crate::chain::{Answer, Landed};
+use crate::alert::AlertKind;
+use crate::chain::{Landed, Placed};
 use crate::record::{State, Status, Token, When};
 use crate::registry::{Entry, Runnable};
-use crate::store::{Insert, Outcome, StoreError, Write};
+use crate::store::{Insert, Outcome, StoreError, StoreErrorKind};
 use crate::sync::lock;
 
 /// A rejection after this long without one starts a new overflow, which is logged.
@@ -60,7 +62,7 @@ impl Node {
         &self,
         encoded: &Encoded,
         task: &dyn Any,
-        from_a_task: bool,
+        through: &Runtime,
     ) -> Result<Route, Refusal> {
         if self.settings.submit_only || encoded.due.is_some() {
             return Ok(Route::Store(None));
@@ -70,7 +72,9 @@ impl Node {
             Admission::Seat(seat) => Ok(Route::Pool(seat)),
             Admission::Closed => Ok(Route::Store(None)),
             Admission::Full => match self.decide(encoded, task) {
-                Decision::Wait if !from_a_task => Ok(Route::Wait(self.pool.wait_for_seat(bytes))),
+                Decision::Wait if !through.is_used_by_a_task() => {
+                    Ok(Route::Wait(self.pool.wait_for_seat(bytes)))
+                }
                 Decision::Wait | Decision::Persist => {
                     Ok(Route::Store(Some(self.pool.begin_spill())))
                 }
@@ -123,19 +127,17 @@ impl Node {
             seat => seat,
         };
 
-        let committer = &self.tier.committer;
         let place =
-            committer.place(encoded.call.payload.len()).await.ok_or_else(Refusal::shut_down)?;
+            self.chain.place(encoded.call.payload.len()).await.ok_or_else(Refusal::shut_down)?;
         let lease = seat.as_ref().map(|_| self.new_lease());
         let state = if lease.is_some() { running() } else { State::default() };
         let due = encoded.due.unwrap_or(When::NOW);
         let insert = Insert { due, ..encoded.call.to_insert(state, lease) };
 
         let seat = seat.zip(lease.map(|lease| lease.token));
-        let sent = Sent { node: Arc::clone(self), encoded, seat, spill, at: Instant::now() };
+        let sent = Sent { node: Arc::clone(self), encoded, seat, spill };
         let (reply, receipt) = oneshot::channel();
-        committer
-            .send(place, Write::Insert(insert), move |answer| drop(reply.send(sent.land(answer))));
+        self.chain.send(place, insert, move |answer| drop(reply.send(sent.land(answer))));
         Ok(Receipt::Awaited(receipt))
     }
 
@@ -145,22 +147,24 @@ impl Node {
     }
 }
 
-/// An insert that the committer has. The committer, not the caller, sees it through.
+/// An insert that the chain has. The chain, not the caller, sees it through.
 struct Sent {
     node: Arc<Node>,
     encoded: Encoded,
     seat: Option<(Seat, Token)>,
     spill: Option<Spill>,
-    at: Instant,
 }
 
 impl Sent {
-    fn land(self, answer: Answer) -> Result<Placement, StoreError> {
-        let Self { node, encoded, seat, spill, at } = self;
-        let Landed { outcome, resent } = answer.inspect_err(|error| {
+    fn land(self, answer: Result<Placed, StoreError>) -> Result<Placement, StoreError> {
+        let Self { node, encoded, seat, spill } = self;
+        let Placed { tier, landed: Landed { outcome, resent }, sent_at } = answer.inspect_err(|error| {
             let Call { id, name, key, .. } = &encoded.call;
             let may_have_landed = error.may_have_landed();
             tracing::error!(task = &**name, %id, key, %error, may_have_landed, "task handed back");
+            if error.kind() != StoreErrorKind::Contended {
+                node.count_for_alert(AlertKind::TasksRefused, name);
+            }
             // They try the store together. Seat by seat, each would take a deadline of its own.
             node.pool.dismiss_waiters();
         })?;
@@ -182,13 +186,18 @@ impl Sent {
 
         match (placement, seat) {
             (Placement::Pool, Some((seat, token))) => {
-                node.enter_pool(seat, encoded, token, Storage::Leased { row, renewed: at });
+                node.enter_pool(
+                    seat,
+                    encoded,
+                    token,
+                    Storage::Leased { tier, row, renewed: sent_at },
+                );
             }
             // The replayer's next poll comes soon enough for a longer delay.
             (Placement::Stored, _) if !matches!(encoded.due, Some(When::After(wait)) if wait > POLL) =>
             {
-                spill.into_iter().for_each(Spill::land);
-                node.stored_due.notify_one();
+                spill.into_iter().for_each(|spill| spill.land(tier.position));
+                tier.stored_due.notify_one();
             }
             _ => {}
         }

@@ -19,6 +19,8 @@ mod settle;
 mod stop;
 mod submit;
 mod submit_error;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod within;
 
 use std::fmt;
 use std::future::Future;
@@ -39,7 +41,7 @@ use crate::error::Error;
 use crate::record::TaskId;
 use crate::task::Task;
 
-/// A node: a pool of workers on a store. Clones are cheap, and are all the same node.
+/// A node: a pool of workers on a chain of stores. Clones are cheap, and are all the same node.
 ///
 /// End it with [`shutdown`](Self::shutdown). If every clone and every [`TaskHandle`] is dropped
 /// first, it shuts down in the background, but nothing makes the process wait for that.
@@ -91,7 +93,7 @@ impl Runtime {
     /// failed. If it gives an error, the task is in it.
     ///
     /// The future is `Send + 'static`, and does nothing until it is polled. It waits at most
-    /// `store_timeout` for a silent store.
+    /// `store_timeout` for each silent store.
     ///
     /// # Cancel safety
     ///
@@ -134,18 +136,19 @@ impl Runtime {
         TaskHandle::new::<T>(Subscription::new(self.clone(), id), Placement::Stored).result().await
     }
 
-    /// The stored record of a task, or `None` if the store has none.
+    /// The stored record of a task, or `None` if no store has one.
     ///
     /// # Errors
     ///
-    /// If the store can't be read, or the runtime has shut down.
+    /// If a store that may have it can't be read, or the runtime has shut down.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future changes nothing.
     pub async fn get(&self, id: TaskId) -> Result<Option<TaskRecord>, Error> {
-        let record = self.node.on_services(|node| async move { node.record(id).await }).await?;
-        Ok(record.map(TaskRecord::new))
+        let finding = |node: Arc<Node>| async move { Ok(node.chain.record(id).await?) };
+        let found = self.node.on_services(finding).await?;
+        Ok(found.map(|(_, record)| TaskRecord::new(record, self.node.settings.max_payload)))
     }
 
     /// Runs a failed task again, now. It keeps its count of attempts, so one that had spent them
@@ -163,23 +166,26 @@ impl Runtime {
         self.node.on_services(|node| async move { node.retry(id).await }).await
     }
 
-    /// Counts the stored tasks of this namespace. On SQLite that reads an index entry for each.
+    /// Counts the stored tasks of this namespace, in every store that answers. A SQL store reads an
+    /// entry for each.
     ///
     /// # Errors
     ///
-    /// If the store can't be read, or the runtime has shut down.
+    /// If no store can be read, or the runtime has shut down.
     ///
     /// # Cancel safety
     ///
     /// Dropping the future changes nothing.
     pub async fn stats(&self) -> Result<Stats, Error> {
-        self.node.on_services(|node| async move { Ok(Stats::new(node.tier.counts().await?)) }).await
+        let counting = |node: Arc<Node>| async move { Ok(node.chain.counts().await?) };
+        let (counts, unreachable) = self.node.on_services(counting).await?;
+        Ok(Stats::new(counts, unreachable))
     }
 
     /// Waits until this node holds nothing, and no task that it could run is due or leased
     /// elsewhere. Tasks that aren't due yet, such as those in a backoff, don't count.
     ///
-    /// It waits through an outage of the store. A task that awaits it waits for itself.
+    /// It looks at every store that answers, and waits while none does. A task that awaits it waits for itself.
     ///
     /// # Cancel safety
     ///
@@ -192,13 +198,14 @@ impl Runtime {
     ///
     /// Waiting tasks go back to the store. Running ones may finish until `shutdown_timeout`; the
     /// rest are then stopped and given back without spending an attempt. Meanwhile `submit` still
-    /// works, and stores its task. Afterwards the store is closed, and calls give an error.
+    /// works, and stores its task. What time is left goes to emptying the fallback stores.
+    /// Afterwards the stores are closed, and calls give an error.
     ///
     /// Any clone may call it, any number of times. A task that awaits it waits for itself.
     ///
     /// # Errors
     ///
-    /// [`Error::ShutdownIncomplete`], if the store is out of reach until the timeout has passed.
+    /// [`Error::ShutdownIncomplete`], if a store that gave this node a lease is out of reach until the timeout has passed.
     ///
     /// # Cancel safety
     ///
@@ -212,7 +219,7 @@ impl Runtime {
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runtime")
-            .field("store", &self.node.tier.label())
+            .field("stores", &self.node.chain.labels())
             .field("namespace", &self.node.settings.namespace)
             .finish_non_exhaustive()
     }

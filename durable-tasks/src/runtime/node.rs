@@ -5,16 +5,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
 
 use super::pool::{Moves, Pool};
 use super::rejection::RejectionHandler;
 use super::results::Results;
 use super::services::shutdown::Shutdown;
 use super::settings::Settings;
-use crate::chain::Tier;
+use crate::alert::{AlertKind, Outbox, Tally};
+use crate::chain::Chain;
 use crate::error::Error;
-use crate::record::{NodeId, Token};
+use crate::record::{Name, NodeId, Token};
 use crate::registry::Registry;
 use crate::store::Lease;
 use crate::task::supplies::States;
@@ -29,11 +29,12 @@ pub(crate) struct Node {
     pub host: Handle,
     /// Our own, on a thread that user code can't block.
     pub services: Handle,
-    pub tier: Tier,
+    pub chain: Arc<Chain>,
     pub pool: Arc<Pool>,
     pub results: Results,
-    /// Tells the replayer that this node has stored a task that is due, or soon will be.
-    pub stored_due: Notify,
+    /// One for each sink of alerts.
+    pub outboxes: Vec<Arc<Outbox>>,
+    pub tally: Tally,
     pub last_rejection: Mutex<Option<Instant>>,
     pub shutdown: Shutdown,
 }
@@ -41,6 +42,12 @@ pub(crate) struct Node {
 impl Node {
     pub fn new_lease(&self) -> Lease {
         Lease { token: Token::random(), duration: self.settings.lease }
+    }
+
+    pub fn count_for_alert(&self, kind: AlertKind, name: &Name) {
+        if !self.outboxes.is_empty() {
+            self.tally.add(kind, name);
+        }
     }
 
     pub fn carry_out(self: &Arc<Self>, Moves { start, give_back }: Moves) {

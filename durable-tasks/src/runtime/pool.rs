@@ -25,8 +25,8 @@ pub(crate) struct Pool {
     books: Mutex<Books>,
     /// For [`Pool::wait_until`].
     changed: Notify,
-    /// For the replayer.
-    pub room_freed: Notify,
+    /// For each tier's replayer.
+    pub room_freed: Vec<Notify>,
 }
 
 pub(crate) struct Books {
@@ -46,7 +46,9 @@ pub(crate) struct Books {
     /// Goes up with each task that comes in, so that an unchanged value proves a quiet spell.
     pub arrivals: u64,
 
-    backlog: Backlog,
+    /// By tier.
+    backlogs: Vec<Backlog>,
+    being_spilled: usize,
     waiters: VecDeque<(usize, oneshot::Sender<Seat>)>,
 
     suspects: usize,
@@ -56,12 +58,11 @@ pub(crate) struct Books {
     pub closed: bool,
 }
 
-/// Due tasks in the store, as far as this node knows. Room goes to them before any newcomer.
-#[derive(Default)]
+/// Due tasks in a store, as far as this node knows. Room goes to them before any newcomer.
+#[derive(Clone, Default)]
 struct Backlog {
     surveyed: usize,
     spilled_since_survey: usize,
-    being_spilled: usize,
 }
 
 pub(crate) enum Admission {
@@ -79,7 +80,7 @@ pub(crate) struct Moves {
 }
 
 impl Pool {
-    pub fn new(settings: &Settings) -> Arc<Self> {
+    pub fn new(settings: &Settings, tiers: usize) -> Arc<Self> {
         let books = Books {
             workers: settings.workers,
             fixed_capacity: settings.queue_capacity,
@@ -92,14 +93,16 @@ impl Pool {
             held: HashMap::new(),
             waiting_bytes: 0,
             arrivals: 0,
-            backlog: Backlog::default(),
+            backlogs: vec![Backlog::default(); tiers],
+            being_spilled: 0,
             waiters: VecDeque::new(),
             suspects: 0,
             isolating: false,
             waiting_to_run_alone: None,
             closed: false,
         };
-        Arc::new(Self { books: books.into(), changed: Notify::new(), room_freed: Notify::new() })
+        let room_freed = (0..tiers).map(|_| Notify::new()).collect();
+        Arc::new(Self { books: books.into(), changed: Notify::new(), room_freed })
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Books) -> T) -> T {
@@ -145,49 +148,49 @@ impl Pool {
     /// Counts a rejected task as backlog from now, so that no newcomer overtakes it.
     pub fn begin_spill(self: &Arc<Self>) -> Spill {
         let mut books = lock(&self.books);
-        books.backlog.being_spilled += 1;
+        books.being_spilled += 1;
         books.arrivals += 1;
-        Spill { pool: Arc::clone(self), landed: false }
+        Spill { pool: Arc::clone(self), landed_in: None }
     }
 
     /// How many spills a survey that starts now is sure to see.
-    pub fn spills_landed(&self) -> usize {
-        lock(&self.books).backlog.spilled_since_survey
+    pub fn spills_landed(&self, tier: usize) -> usize {
+        lock(&self.books).backlogs[tier].spilled_since_survey
     }
 
-    pub fn set_backlog(self: &Arc<Self>, due: usize, spills_seen: usize) {
+    pub fn set_backlog(self: &Arc<Self>, tier: usize, due: usize, spills_seen: usize) {
         self.update(|books| {
-            books.backlog.surveyed = due;
-            books.backlog.spilled_since_survey -= spills_seen;
+            books.backlogs[tier].surveyed = due;
+            books.backlogs[tier].spilled_since_survey -= spills_seen;
         });
     }
 
     /// Reserves room for up to `wanted` stored tasks.
-    pub fn reserve_for_replay(self: &Arc<Self>, wanted: usize) -> Option<Seat> {
+    pub fn reserve_for_replay(self: &Arc<Self>, tier: usize, wanted: usize) -> Option<Seat> {
         let mut books = lock(&self.books);
         let tasks =
             if books.queue.len() < books.replay_below { books.room().min(wanted) } else { 0 };
-        books.backlog.surveyed = books.backlog.surveyed.saturating_sub(tasks);
+        books.backlogs[tier].surveyed = books.backlogs[tier].surveyed.saturating_sub(tasks);
         (tasks > 0).then(|| self.reserve(&mut books, tasks, 0))
     }
 
-    /// Counts a run that has ended as unsettled. It still has its worker.
-    pub fn end_run(&self) {
+    /// Counts a run that has ended as unsettled, and frees its worker.
+    pub fn end_run(self: &Arc<Self>, started: Instant) -> Option<Job> {
+        let now = Instant::now();
+        self.update(|books| {
+            books.unsettled += 1;
+            books.free_worker(started, now)
+        })
+    }
+
+    pub fn end_run_keeping_its_worker(&self) {
         lock(&self.books).unsettled += 1;
     }
 
     /// Frees the worker of a run that has ended, or passes it to the job that is returned.
     pub fn free_worker(self: &Arc<Self>, started: Instant) -> Option<Job> {
         let now = Instant::now();
-        self.update(|books| {
-            books.pace.note_run(started, now);
-            let next = books.queue.pop_front();
-            match &next {
-                Some(job) => books.waiting_bytes -= job.hold.call.payload.len(),
-                None => books.running -= 1,
-            }
-            next
-        })
+        self.update(|books| books.free_worker(started, now))
     }
 
     /// Lets go of a task whose next state is stored, or is no longer this node's to store.
@@ -202,17 +205,21 @@ impl Pool {
             books.isolating &= !hold.must_run_alone();
         });
         if hold.is_suspect() {
-            self.room_freed.notify_one();
+            self.room_freed.iter().for_each(Notify::notify_one);
         }
     }
 
-    /// Takes out of the queue the stored tasks that have waited this long.
-    pub fn evict_older_than(self: &Arc<Self>, age: Duration) -> Vec<Job> {
+    /// Takes out of the queue the tasks that have waited this long and can go.
+    pub fn evict_older_than(
+        self: &Arc<Self>,
+        age: Duration,
+        can_go: impl Fn(&Hold) -> bool,
+    ) -> Vec<Job> {
         self.update(|books| {
             if books.queue.front().is_none_or(|oldest| oldest.since.elapsed() < age) {
                 return Vec::new();
             }
-            books.evict(|job| job.since.elapsed() >= age && job.hold.is_stored())
+            books.evict(|job| job.since.elapsed() >= age && can_go(&job.hold))
         })
     }
 
@@ -249,7 +256,7 @@ impl Pool {
                 granted.push((waiter, self.reserve(&mut books, 1, bytes)));
             }
         }
-        let replay = books.backlog.surveyed > 0;
+        let replay = books.backlogs.iter().any(|backlog| backlog.surveyed > 0);
         let watched = books.closed || books.isolating || books.is_empty();
         drop(books);
 
@@ -257,7 +264,7 @@ impl Pool {
             let _ = waiter.send(seat);
         }
         if replay {
-            self.room_freed.notify_one();
+            self.room_freed.iter().for_each(Notify::notify_one);
         }
         if watched {
             self.changed.notify_waiters();
@@ -268,7 +275,7 @@ impl Pool {
 
 impl Books {
     pub fn is_empty(&self) -> bool {
-        self.reserved + self.running + self.unsettled + self.backlog.being_spilled == 0
+        self.reserved + self.running + self.unsettled + self.being_spilled == 0
             && self.waiting_to_run_alone.is_none()
     }
 
@@ -290,6 +297,16 @@ impl Books {
         self.waiting_to_run_alone.take_if(|_| quiet).inspect(|_| self.running += 1)
     }
 
+    fn free_worker(&mut self, started: Instant, now: Instant) -> Option<Job> {
+        self.pace.note_run(started, now);
+        let next = self.queue.pop_front();
+        match &next {
+            Some(job) => self.waiting_bytes -= job.hold.call.payload.len(),
+            None => self.running -= 1,
+        }
+        next
+    }
+
     fn used(&self) -> usize {
         self.reserved + self.queue.len() + self.running
     }
@@ -308,8 +325,8 @@ impl Books {
     }
 
     fn has_room_for_a_newcomer(&mut self) -> bool {
-        let Backlog { surveyed, spilled_since_survey, being_spilled } = self.backlog;
-        let backlog = surveyed.saturating_add(spilled_since_survey + being_spilled);
+        let stored = self.backlogs.iter().flat_map(|it| [it.surveyed, it.spilled_since_survey]);
+        let backlog = stored.fold(self.being_spilled, usize::saturating_add);
         // While replay waits for the queue to shorten, newcomers must not keep it long.
         let replay_waits =
             backlog > 0 && self.used().saturating_sub(self.workers) >= self.replay_below;
@@ -389,20 +406,22 @@ impl Drop for Seat {
 /// A rejected task on its way to the store.
 pub(crate) struct Spill {
     pool: Arc<Pool>,
-    landed: bool,
+    landed_in: Option<usize>,
 }
 
 impl Spill {
-    pub fn land(mut self) {
-        self.landed = true;
+    pub fn land(mut self, tier: usize) {
+        self.landed_in = Some(tier);
     }
 }
 
 impl Drop for Spill {
     fn drop(&mut self) {
         self.pool.update(|books| {
-            books.backlog.being_spilled -= 1;
-            books.backlog.spilled_since_survey += usize::from(self.landed);
+            books.being_spilled -= 1;
+            if let Some(tier) = self.landed_in {
+                books.backlogs[tier].spilled_since_survey += 1;
+            }
         });
     }
 }

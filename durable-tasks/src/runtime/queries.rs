@@ -8,33 +8,29 @@ use super::services::POLL;
 use crate::chain::Landed;
 use crate::error::Error;
 use crate::lifecycle;
-use crate::record::{Record, Status, TaskId, When};
-use crate::store::{Outcome, Query, Set, Survey, Target, Write};
+use crate::record::{Status, TaskId, When};
+use crate::store::{Outcome, Set, Survey, Target, Write};
 
 impl Node {
-    pub async fn record(&self, id: TaskId) -> Result<Option<Record>, Error> {
-        Ok(self.tier.find(Query::by_id(id)).await?.records.pop())
-    }
-
     pub async fn retry(&self, id: TaskId) -> Result<(), Error> {
-        let record = self.record(id).await?.ok_or(Error::NotFound(id))?;
-        let status = record.state.status;
-        if status != Status::Failed {
-            return Err(Error::NotFailed { id, status });
-        }
-        let state = lifecycle::after_manual_retry(&record.state);
-        let set = Set { due: Some(When::NOW), ..Set::new(Target::from(&record), state) };
-        let Landed { outcome, resent } =
-            self.tier.committer.request(Write::Set(set), record.payload_len).await?;
-
-        if let (Outcome::Stale, false) = (outcome, resent) {
-            // Someone else got to it first.
-            let status = self.record(id).await?.ok_or(Error::NotFound(id))?.state.status;
-            return Err(Error::NotFailed { id, status });
-        }
+        // Again if someone else got to it first, or it was moved out of a fallback store.
+        let (tier, record) = loop {
+            let (tier, record) = self.chain.record(id).await?.ok_or(Error::NotFound(id))?;
+            let status = record.state.status;
+            if status != Status::Failed {
+                return Err(Error::NotFailed { id, status });
+            }
+            let state = lifecycle::after_manual_retry(&record.state);
+            let set = Set { due: Some(When::NOW), ..Set::new(Target::from(&record), state) };
+            let Landed { outcome, resent } =
+                tier.committer.request(Write::Set(set), record.payload_len).await?;
+            if resent || !matches!(outcome, Outcome::Stale) {
+                break (tier, record);
+            }
+        };
         tracing::info!(task = &*record.name, %id, key = record.key, "failed task set to run again");
         self.results.reopen(id);
-        self.stored_due.notify_one();
+        tier.stored_due.notify_one();
         Ok(())
     }
 
@@ -47,7 +43,7 @@ impl Node {
                 return;
             }
             let look = |node: Arc<Self>| async move {
-                let quiet = node.tier.survey().await.is_ok_and(|survey| !node.has_work(&survey))
+                let quiet = node.stores_are_quiet().await
                     && node.pool.read(|books| books.is_empty() && books.arrivals == arrivals);
                 if !quiet {
                     tokio::time::sleep(pause).await;
@@ -59,6 +55,19 @@ impl Node {
             }
             pause = (pause * 2).min(POLL / 5);
         }
+    }
+
+    /// A store that is down holds nothing that this node could run, if it can run others' tasks.
+    async fn stores_are_quiet(&self) -> bool {
+        let mut any_answered = false;
+        for tier in self.chain.in_reading_order() {
+            match tier.survey().await {
+                Ok(survey) if !self.has_work(&survey) => any_answered = true,
+                Err(_) if tier.health.is_down() => {}
+                _ => return false,
+            }
+        }
+        any_answered
     }
 
     fn has_work(&self, survey: &Survey) -> bool {

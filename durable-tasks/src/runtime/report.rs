@@ -1,9 +1,11 @@
 //! What a runtime tells about stored tasks.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
+use crate::compression;
 use crate::record::{Record, Status, TaskId};
 use crate::store::Count;
 
@@ -26,7 +28,8 @@ pub struct TaskRecord {
     pub crashes: u32,
     /// Why the latest failed attempt failed, cut to 4 KiB. A later success doesn't clear it.
     pub last_error: Option<String>,
-    /// Its arguments as they are stored: a JSON object, unless something has damaged it.
+    /// Its arguments: a JSON object, or the stored bytes if they are damaged or would decompress to
+    /// more than `max_payload`.
     pub payload: Vec<u8>,
     /// Its output as JSON, once it has succeeded.
     pub output: Option<Vec<u8>>,
@@ -39,7 +42,9 @@ pub struct TaskRecord {
 }
 
 impl TaskRecord {
-    pub(super) fn new(record: Record) -> Self {
+    pub(super) fn new(record: Record, max_payload: usize) -> Self {
+        let payload = compression::unpack(&record.payload, max_payload);
+        let payload = payload.map_or_else(|_| record.payload.to_vec(), Cow::into_owned);
         let state = record.state;
         let succeeded = state.status == Status::Success;
         let finished = !matches!(state.status, Status::Pending | Status::Running);
@@ -51,7 +56,7 @@ impl TaskRecord {
             attempts: state.failures.saturating_add(succeeded.into()),
             crashes: state.crashes.into(),
             last_error: state.last_error.as_deref().map(str::to_owned),
-            payload: record.payload.into(),
+            payload,
             output: succeeded.then(|| state.output.map_or_else(|| b"null".to_vec(), Vec::from)),
             created_at: record.created_at.into(),
             due_at: record.due_at.into(),
@@ -74,7 +79,9 @@ impl fmt::Debug for TaskRecord {
     }
 }
 
-/// How many tasks the store has in a namespace, from [`Runtime::stats`](crate::Runtime::stats).
+/// How many tasks the stores have in a namespace, from [`Runtime::stats`](crate::Runtime::stats).
+///
+/// A task that is just being moved out of a fallback store may be counted twice, or not at all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
@@ -90,11 +97,13 @@ pub struct Stats {
     pub cancelled: u64,
     /// The same counts for each task name, including names that this node doesn't know.
     pub by_name: BTreeMap<String, BTreeMap<Status, u64>>,
+    /// The stores that didn't answer, whose tasks aren't counted.
+    pub unreachable: Vec<String>,
 }
 
 impl Stats {
-    pub(super) fn new(counts: Vec<Count>) -> Self {
-        let mut stats = Self::default();
+    pub(super) fn new(counts: Vec<Count>, unreachable: Vec<String>) -> Self {
+        let mut stats = Self { unreachable, ..Self::default() };
         for Count { name, status, tasks } in counts {
             *match status {
                 Status::Pending => &mut stats.pending,
@@ -103,7 +112,8 @@ impl Stats {
                 Status::Failed => &mut stats.failed,
                 Status::Cancelled => &mut stats.cancelled,
             } += tasks;
-            stats.by_name.entry(name.into_owned()).or_default().insert(status, tasks);
+            *stats.by_name.entry(name.into_owned()).or_default().entry(status).or_default() +=
+                tasks;
         }
         stats
     }

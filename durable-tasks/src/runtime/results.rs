@@ -42,6 +42,8 @@ pub(crate) struct Mailbox {
     key: MailboxKey,
     verdict: Mutex<Option<Verdict>>,
     filled: Notify,
+    /// The kind of database and the number of the transaction that its task was submitted within.
+    pub transaction: Mutex<Option<(&'static str, i64)>>,
 }
 
 impl Mailbox {
@@ -94,7 +96,8 @@ impl Results {
         let mut mailboxes = lock(&self.mailboxes);
         mailboxes.opened += 1;
         let key = (id, mailboxes.opened);
-        let mailbox = Arc::new(Mailbox { key, verdict: Mutex::default(), filled: Notify::new() });
+        let (verdict, transaction) = Default::default();
+        let mailbox = Arc::new(Mailbox { key, verdict, filled: Notify::new(), transaction });
         mailboxes.all.insert(key, Arc::clone(&mailbox));
         mailbox
     }
@@ -132,6 +135,16 @@ impl Results {
         let Mailboxes { all, awaited, .. } = &mut *lock(&self.mailboxes);
         if let (Some(_), Some(mailbox)) = (awaited.remove(&key), all.get(&key)) {
             mailbox.fill(verdict);
+        }
+    }
+
+    pub fn transaction_of(&self, key: MailboxKey) -> Option<(&'static str, i64)> {
+        lock(&self.mailboxes).all.get(&key).and_then(|mailbox| *lock(&mailbox.transaction))
+    }
+
+    pub fn forget_transaction_of(&self, key: MailboxKey) {
+        if let Some(mailbox) = lock(&self.mailboxes).all.get(&key) {
+            lock(&mailbox.transaction).take();
         }
     }
 

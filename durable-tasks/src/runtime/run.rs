@@ -13,8 +13,11 @@ use super::hold::{Call, Hold, Job};
 use super::node::Node;
 use super::stop::StopReason;
 use super::{Context, Runtime};
+use crate::compression;
 use crate::lifecycle::Ending;
 use crate::registry::{Runnable, describe_missing, describe_panic};
+use crate::task::Retry;
+use crate::task::codec::CodecError;
 use crate::task::definition::Body;
 use crate::task::supplies::Supplies;
 
@@ -69,16 +72,18 @@ impl Run {
                     () = raise_timeout(&hold) => {}
                 }
             }
-            Ok(Err(reason)) => self.end(Ending::failed(reason)),
+            Ok(Err(ending)) => self.end(ending),
             Err(panic) => self.end(panicked(panic)),
         }
     }
 
-    fn bind(&self, decoded: Option<Box<dyn Runnable>>) -> Result<Body<Ending>, String> {
+    fn bind(&self, decoded: Option<Box<dyn Runnable>>) -> Result<Body<Ending>, Ending> {
         let Self { node, hold, .. } = self;
         let task = match decoded {
             Some(task) => task,
-            None => hold.entry.decode(&hold.call.payload).map_err(|error| error.to_string())?,
+            None => compression::unpack(&hold.call.payload, node.settings.max_payload)
+                .and_then(|json| hold.entry.decode(&json))
+                .map_err(undecodable)?,
         };
         let context = || -> Option<Box<dyn Any>> {
             Some(Box::new(Context {
@@ -89,7 +94,7 @@ impl Run {
             }))
         };
         task.bind(&Supplies { states: &node.states, context: &context }, node.settings.max_payload)
-            .map_err(|missing| describe_missing(hold.entry.options(), &missing))
+            .map_err(|missing| Ending::failed(describe_missing(hold.entry.options(), &missing)))
     }
 
     fn end(mut self, ending: Ending) {
@@ -138,6 +143,12 @@ async fn raise_timeout(hold: &Hold) {
         None => pending().await,
     }
     hold.stop.raise(StopReason::Timeout);
+}
+
+/// A newer node may be able to read JSON that this one can't, but none can read what isn't JSON.
+fn undecodable(error: CodecError) -> Ending {
+    let retry = if let CodecError::Malformed(_) = error { Retry::Never } else { Retry::Backoff };
+    Ending::Failed { reason: error.to_string(), retry }
 }
 
 fn panicked(panic: Box<dyn Any + Send>) -> Ending {

@@ -28,6 +28,8 @@ pub(crate) struct Settings {
     pub keep_finished_count: u64,
     pub max_payload: usize,
     pub submit_only: bool,
+    pub migrate: bool,
+    pub late_after: Duration,
 }
 
 impl Default for Settings {
@@ -45,6 +47,8 @@ impl Default for Settings {
             keep_finished_count: 100_000,
             max_payload: 8 << 20,
             submit_only: false,
+            migrate: true,
+            late_after: Duration::from_secs(600),
         }
     }
 }

@@ -1,17 +1,18 @@
 //! Storing what became of a held task, and telling those who wait for it.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::hold::{Call, Hold, Job, Storage};
 use super::node::Node;
 use super::results::Verdict;
-use crate::chain::Landed;
+use crate::alert::AlertKind;
+use crate::chain::{Landed, Placed, Tier};
 use crate::lifecycle::{self, Ending, Next};
 use crate::record::{Record, State, Status, When};
-use crate::store::{Filter, Insert, Lease, Outcome, Query, Set, Write};
+use crate::store::{Filter, Insert, Lease, Outcome, Query, Set, StoreError, Write};
 use crate::sync::lock;
+use crate::task::Retry;
 
 /// A run whose payload and output are larger than this keeps its worker until its end is stored,
 /// so that the pool bounds the memory of those that wait for the store.
@@ -20,109 +21,180 @@ const LARGE_BYTES: usize = 8 << 10;
 impl Node {
     /// Ends a run that began at `started`, and passes its worker on.
     pub fn end_run(self: &Arc<Self>, hold: Arc<Hold>, ending: Ending, started: Instant) {
-        let is_large = weight(&hold, &ending) > LARGE_BYTES;
-        self.pool.end_run();
-        let next = if is_large { None } else { self.pool.free_worker(started) };
-        self.settle(hold, ending, move |node, hold| {
-            let next = if is_large { node.pool.free_worker(started) } else { None };
-            node.pool.forget(hold);
-            next.into_iter().for_each(|job| node.launch(job));
-        });
+        let output = if let Ending::Succeeded(Some(output)) = &ending { output.len() } else { 0 };
+        let is_large = hold.call.payload.len() + output > LARGE_BYTES;
+        let next = if is_large {
+            self.pool.end_run_keeping_its_worker();
+            lock(&hold.custody).keeps_worker_since = Some(started);
+            None
+        } else {
+            self.pool.end_run(started)
+        };
+        self.settle(hold, ending);
         next.into_iter().for_each(|job| self.launch(job));
     }
 
     /// Gives back a task that the pool has taken out of its queue.
     pub fn release(self: &Arc<Self>, job: Job) {
-        self.settle(job.hold, Ending::Released, |node, hold| node.pool.forget(hold));
+        self.settle(job.hold, Ending::Released);
     }
 
-    fn settle(
-        self: &Arc<Self>,
-        hold: Arc<Hold>,
-        ending: Ending,
-        let_go: impl FnOnce(&Arc<Self>, &Arc<Hold>) + Send + 'static,
-    ) {
-        let weight = weight(&hold, &ending);
+    /// Passes on the worker that a large run has kept, if it has.
+    pub fn free_kept_worker(self: &Arc<Self>, hold: &Hold) {
+        let started = lock(&hold.custody).keeps_worker_since.take();
+        if let Some(job) = started.and_then(|started| self.pool.free_worker(started)) {
+            self.launch(job);
+        }
+    }
+
+    fn settle(self: &Arc<Self>, hold: Arc<Hold>, ending: Ending) {
         self.shutdown.note_ending(&ending);
         let jitter = if let Ending::Failed { .. } = ending { rand::random() } else { 0.5 };
-        let Next { state, due } =
-            lifecycle::after_run(&hold.state, hold.entry.options(), ending, jitter);
-
-        let set = |row| Write::Set(Set { due, ..Set::new(hold.target(row), state.clone()) });
-        let write = match hold.end() {
-            Storage::Lost => return let_go(self, &hold),
-            Storage::Memory if state.status == Status::Success => {
-                self.conclude(&hold, state, due);
-                return let_go(self, &hold);
-            }
-            Storage::Memory => {
-                let insert = hold.call.to_insert(state.clone(), None);
-                Write::Insert(Insert { due: due.unwrap_or(When::NOW), ..insert })
-            }
-            Storage::BeingInserted => set(None),
-            Storage::Leased { row, .. } => set(row),
-        };
-        let node = Arc::clone(self);
-        self.tier.committer.insist(write, weight, move |Landed { outcome, resent }| {
-            let finish = move |node: &Arc<Self>, hold: &Arc<Hold>, state, landed| {
-                if landed {
-                    node.conclude(hold, state, due);
-                } else {
-                    // Its handles will read from the store what came of it.
-                    node.stored_due.notify_one();
-                }
-                let_go(node, hold);
-            };
-            match outcome {
-                Outcome::Stale if resent => drop(tokio::spawn(async move {
-                    let landed = node.store_shows(&hold, state.status).await;
-                    finish(&node, &hold, state, landed);
-                })),
-                Outcome::Stale => {
-                    let Call { id, name, key, .. } = &hold.call;
-                    tracing::warn!(task = &**name, %id, key, "lease lost; this run's end is ignored");
-                    finish(&node, &hold, state, false);
-                }
-                _ => finish(&node, &hold, state, true),
-            }
-        });
-    }
-
-    /// Tells a write that is stale because its first sending landed from one that is too late.
-    async fn store_shows(&self, hold: &Hold, status: Status) -> bool {
-        let found = self.tier.find(Query::new(Filter::Ids(vec![hold.call.id]), 1)).await;
-        let is_ours = |record: &Record| record.token == hold.token && record.state.status == status;
-        found.is_ok_and(|page| page.records.iter().any(is_ours))
-    }
-
-    /// It comes before the pool forgets the task: the result of one that isn't held is looked up in
-    /// the store, which has none for a task that only ever was in memory.
-    fn conclude(&self, hold: &Hold, state: State, due: Option<When>) {
-        log(hold, &state, due);
-        match Verdict::of(hold.call.name.clone(), state) {
-            Some(verdict) => self.results.deliver(hold.call.id, &verdict),
-            None => self.stored_due.notify_one(),
-        }
+        let next = lifecycle::after_run(&hold.state, hold.entry.options(), ending, jitter);
+        Settling { node: Arc::clone(self), hold, next }.store();
     }
 
     /// Stores, under a lease, a task that is only in memory and is still running.
     pub fn store_running(&self, hold: &Arc<Hold>) {
-        let mut storage = lock(&hold.storage);
-        if matches!(*storage, Storage::Memory) && !hold.ending.load(Ordering::Relaxed) {
-            *storage = Storage::BeingInserted;
-            let (inserted, renewed) = (Arc::clone(hold), Instant::now());
-            let landed = move |_| *lock(&inserted.storage) = Storage::Leased { row: None, renewed };
-            let lease = Lease { token: hold.token, duration: self.settings.lease };
-            let insert = hold.call.to_insert(hold.state.clone(), Some(lease));
-            // Queued under the lock, so that the write for the run's end comes after it.
-            self.tier.committer.insist(Write::Insert(insert), hold.call.payload.len(), landed);
+        let mut custody = lock(&hold.custody);
+        if !matches!(custody.storage, Storage::Memory) || custody.has_ended {
+            return;
         }
+        custody.storage = Storage::BeingInserted(None);
+        drop(custody);
+        let lease = Lease { token: hold.token, duration: self.settings.lease };
+        let insert = hold.call.to_insert(hold.state.clone(), Some(lease));
+        let (inserting, hold) = (self.chain.insist(insert), Arc::clone(hold));
+        self.services.spawn(async move {
+            let storage =
+                inserting.await.map_or(Storage::Memory, |Placed { tier, sent_at, .. }| {
+                    Storage::Leased { tier, row: None, renewed: sent_at }
+                });
+            let before = std::mem::replace(&mut lock(&hold.custody).storage, storage);
+            if let Storage::BeingInserted(Some(settling)) = before {
+                settling.store();
+            }
+        });
     }
 }
 
-fn weight(hold: &Hold, ending: &Ending) -> usize {
-    let output = if let Ending::Succeeded(Some(output)) = ending { output.len() } else { 0 };
-    hold.call.payload.len() + output
+/// A task's next state, on its way to the store that gave the lease.
+pub(crate) struct Settling {
+    node: Arc<Node>,
+    hold: Arc<Hold>,
+    next: Next,
+}
+
+impl Settling {
+    fn store(self) {
+        let hold = Arc::clone(&self.hold);
+        let mut custody = lock(&hold.custody);
+        // Its lease is still renewed, because the write may have to wait.
+        custody.has_ended = true;
+        match &mut custody.storage {
+            Storage::BeingInserted(then) => *then = Some(Box::new(self)),
+            Storage::Leased { tier, row, .. } => {
+                let (tier, row) = (Arc::clone(tier), *row);
+                drop(custody);
+                self.set(&tier, row);
+            }
+            Storage::Memory => {
+                drop(custody);
+                self.insert();
+            }
+            Storage::Lost => {
+                drop(custody);
+                self.let_go();
+            }
+        }
+    }
+
+    fn insert(self) {
+        let Self { node, hold, next: Next { state, due } } = &self;
+        if state.status == Status::Success {
+            return self.conclude(None);
+        }
+        let insert = hold.call.to_insert(state.clone(), None);
+        let inserting = node.chain.insist(Insert { due: due.unwrap_or(When::NOW), ..insert });
+        node.services.clone().spawn(async move {
+            match inserting.await {
+                Ok(Placed { tier, .. }) => self.conclude(Some(&tier)),
+                Err(error) => self.failing_for("it", &error).conclude(None),
+            }
+        });
+    }
+
+    fn set(self, tier: &Arc<Tier>, row: Option<i64>) {
+        let Next { state, due } = &self.next;
+        let weight = self.hold.call.payload.len() + state.output.as_ref().map_or(0, |it| it.len());
+        let set = Set { due: *due, ..Set::new(self.hold.target(row), state.clone()) };
+        let answering = Arc::clone(tier);
+        tier.committer.insist(Write::Set(set), weight, move |landed| self.land(answering, landed));
+    }
+
+    fn land(self, tier: Arc<Tier>, Landed { outcome, resent }: Landed) {
+        match outcome {
+            Outcome::Refused(error) if self.next.state.output.is_some() => {
+                self.failing_for("its output", &error).store();
+            }
+            Outcome::Stale if resent => drop(tokio::spawn(async move {
+                if self.shows_in(&tier).await {
+                    self.conclude(Some(&tier))
+                } else {
+                    self.give_up(&tier)
+                }
+            })),
+            Outcome::Stale | Outcome::Refused(_) => {
+                let Call { id, name, key, .. } = &self.hold.call;
+                tracing::warn!(task = &**name, %id, key, "lease lost; this run's end is ignored");
+                self.give_up(&tier);
+            }
+            _ => self.conclude(Some(&tier)),
+        }
+    }
+
+    fn failing_for(self, what: &str, error: &StoreError) -> Self {
+        let reason = format!("{what} can't be stored: {error}");
+        let ending = Ending::Failed { reason, retry: Retry::Never };
+        let next = lifecycle::after_run(&self.hold.state, self.hold.entry.options(), ending, 0.5);
+        Self { next, ..self }
+    }
+
+    /// Tells a write that is stale because its first sending landed from one that is too late.
+    async fn shows_in(&self, tier: &Tier) -> bool {
+        let found = tier.find(Query::new(Filter::Ids(vec![self.hold.call.id]), 1), 0).await;
+        let is_ours = |Record { token, state, .. }: &Record| {
+            (*token, state.status) == (self.hold.token, self.next.state.status)
+        };
+        found.is_ok_and(|page| page.records.iter().any(is_ours))
+    }
+
+    /// The result comes before the pool forgets the task: that of one that isn't held is looked up
+    /// in the store, which has none for a task that only ever was in memory.
+    fn conclude(self, tier: Option<&Tier>) {
+        let Self { node, hold, next: Next { state, due } } = &self;
+        log(hold, state, *due);
+        if state.status == Status::Failed {
+            node.count_for_alert(AlertKind::TasksFailed, &hold.call.name);
+        }
+        match (Verdict::of(hold.call.name.clone(), state.clone()), tier) {
+            (Some(verdict), _) => node.results.deliver(hold.call.id, &verdict),
+            (None, Some(tier)) => tier.stored_due.notify_one(),
+            (None, None) => {}
+        }
+        self.let_go();
+    }
+
+    /// Its handles will read from the store what came of it.
+    fn give_up(self, tier: &Tier) {
+        tier.stored_due.notify_one();
+        self.let_go();
+    }
+
+    fn let_go(self) {
+        self.node.free_kept_worker(&self.hold);
+        self.node.pool.forget(&self.hold);
+    }
 }
 
 fn log(hold: &Hold, state: &State, due: Option<When>) {

@@ -26,14 +26,14 @@ type Submitted<T> = Result<TaskHandle<<T as Task>::Output>, SubmitError<T>>;
 /// The future of [`Runtime::submit`], which can be given a time and an id before it is awaited.
 #[must_use = "a task is submitted only when this is awaited or spawned"]
 pub struct Submit<T: Task> {
-    unsent: Option<(Runtime, T)>,
-    wishes: Wishes,
+    pub(super) unsent: Option<(Runtime, T)>,
+    pub(super) wishes: Wishes,
     sending: Option<Pin<Box<dyn Future<Output = Submitted<T>> + Send>>>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
-struct Wishes {
-    id: Option<TaskId>,
+pub(super) struct Wishes {
+    pub id: Option<TaskId>,
     due: Option<When>,
 }
 
@@ -140,9 +140,8 @@ async fn send<T: Task>(
 
     let node = Arc::clone(&runtime.node);
     let id = wishes.id.unwrap_or_default();
-    let routed = encode(&node, &task, id, wishes).and_then(|encoded| {
-        Ok((node.route(&encoded, &task, runtime.is_used_by_a_task())?, encoded))
-    });
+    let routed = encode(&node, &task, id, wishes)
+        .and_then(|encoded| Ok((node.route(&encoded, &task, &runtime)?, encoded)));
     let (route, encoded) = match routed {
         Ok(routed) => routed,
         Err(refusal) => return Err(SubmitError::new(task, id, refusal)),
@@ -155,7 +154,12 @@ async fn send<T: Task>(
     }
 }
 
-fn encode<T: Task>(node: &Node, task: &T, id: TaskId, wishes: Wishes) -> Result<Encoded, Refusal> {
+pub(super) fn encode<T: Task>(
+    node: &Node,
+    task: &T,
+    id: TaskId,
+    wishes: Wishes,
+) -> Result<Encoded, Refusal> {
     let definition = T::definition();
     let entry = node.registry.get(T::NAME).ok_or_else(|| {
         let reason = "it wasn't registered when the runtime started; load its library before that";

@@ -12,14 +12,16 @@ use crate::task::codec::CodecError;
 pub enum SubmitErrorKind {
     /// An argument wouldn't come back from JSON as it went in.
     Invalid,
-    /// The arguments are over `max_payload`, or the key is over 1,024 bytes.
+    /// The arguments are over `max_payload` or over what every store accepts, or the key is over 1,024 bytes.
     TooLarge,
     /// The pool was full, and `on_rejected` decided [`Decision::Abort`](crate::Decision::Abort).
     Aborted,
-    /// The store has no room.
+    /// No store has room.
     StoreFull,
-    /// The store is down, silent or locked, or refuses this node.
+    /// Every store is down, silent or locked, or refuses this node.
     StoreUnavailable,
+    /// It was submitted within a transaction on a kind of database that is none of the stores.
+    WrongDatabase,
     /// The runtime has shut down.
     ShutDown,
 }
@@ -46,7 +48,9 @@ impl From<CodecError> for Refusal {
     fn from(error: CodecError) -> Self {
         match error {
             CodecError::TooLarge(reason) => Self::new(SubmitErrorKind::TooLarge, reason),
-            CodecError::Invalid(reason) => Self::new(SubmitErrorKind::Invalid, reason),
+            CodecError::Invalid(reason) | CodecError::Malformed(reason) => {
+                Self::new(SubmitErrorKind::Invalid, reason)
+            }
         }
     }
 }
@@ -55,6 +59,7 @@ impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
         let kind = match error.kind() {
             StoreErrorKind::Full => SubmitErrorKind::StoreFull,
+            StoreErrorKind::TooLarge => SubmitErrorKind::TooLarge,
             _ => SubmitErrorKind::StoreUnavailable,
         };
         Self { kind, reason: error.to_string(), may_have_landed: error.may_have_landed() }

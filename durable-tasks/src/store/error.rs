@@ -9,6 +9,10 @@ pub enum StoreErrorKind {
     Unavailable,
     /// It has no room for more data.
     Full,
+    /// One write is larger than it accepts.
+    TooLarge,
+    /// Another transaction holds what one write needs. Trying again may help.
+    Contended,
     /// The URL, the credentials or the server's settings are wrong.
     Misconfigured,
     /// It holds data in a format that this version can't use.
@@ -50,8 +54,12 @@ impl StoreError {
         Self { message: format!("{label}: {}", self.message).into(), ..self }
     }
 
-    #[cfg(any(feature = "sqlite", feature = "redis"))]
-    pub(super) fn not_opened() -> Self {
+    #[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
+    pub(super) fn foreign_cursor() -> Self {
+        Self::misconfigured("that cursor isn't this store's; start from the first page")
+    }
+
+    pub(crate) fn not_opened() -> Self {
         Self::misconfigured("the store isn't open; call Store::open first")
     }
 

@@ -1,6 +1,9 @@
 //! Format versions: which migrations a store needs, and which nodes may use it.
 
-#![cfg_attr(not(any(feature = "sqlite", feature = "redis")), allow(dead_code))]
+#![cfg_attr(
+    not(any(feature = "sqlite", feature = "postgres", feature = "mysql")),
+    allow(dead_code)
+)]
 
 use super::{StoreError, StoreErrorKind};
 
@@ -15,15 +18,23 @@ pub struct Migration {
 
 /// What a store records about its format. All zero in a new store.
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Format {
+pub(crate) struct Format {
     pub version: u32,
     /// The oldest version that a node may know and still use the store.
     pub min_version: u32,
 }
 
+impl Format {
+    /// The statement that records it in a SQL store.
+    pub fn as_sql(self) -> String {
+        let Self { version, min_version } = self;
+        format!("UPDATE durable_tasks_format SET version = {version}, min_version = {min_version};")
+    }
+}
+
 /// Every migration that this build knows for one kind of store.
 #[derive(Debug, Clone)]
-pub(super) struct Migrations(Vec<Migration>);
+pub(crate) struct Migrations(Vec<Migration>);
 
 impl Migrations {
     pub fn new(built_in: &[Migration], further: &[Migration]) -> Self {
@@ -42,6 +53,32 @@ impl Migrations {
             let min_version = if step.locks_out_older { version } else { stored.min_version };
             (step.script, Format { version, min_version })
         }))
+    }
+
+    /// All that a SQL store in the format `from_version` needs.
+    pub fn as_sql(&self, format_table: &str, from_version: u32) -> String {
+        let mut sql = if from_version == 0 { format!("{format_table}\n") } else { String::new() };
+        let mut format = Format::default();
+        while let Ok(Some((script, next))) = self.next(format) {
+            if next.version > from_version {
+                sql += &format!("{script}\n{}\n", next.as_sql());
+            }
+            format = next;
+        }
+        sql
+    }
+
+    /// For a node that would have to migrate, and may not.
+    pub fn forbidden(&self, Format { version, .. }: Format) -> StoreError {
+        let has = match version {
+            0 => "lacks the durable_tasks tables".to_owned(),
+            _ => format!("has format {version}, and this program needs format {}", self.latest()),
+        };
+        let message = format!(
+            "the database {has}, and migrate is off; apply the SQL that \
+             durable_tasks::store::migration_sql(url, {version}) gives, or start with migrate(true)"
+        );
+        StoreError::new(StoreErrorKind::Incompatible, message)
     }
 }
 

@@ -6,11 +6,19 @@
 
 mod error;
 mod format;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
 mod read;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+#[cfg(any(feature = "sqlite", feature = "mysql"))]
+mod time_text;
 mod url;
 mod write;
 
@@ -25,14 +33,21 @@ pub use self::error::{StoreError, StoreErrorKind};
 #[doc(hidden)]
 pub use self::format::Migration;
 pub use self::read::{Cell, Count, Filter, Lane, LaneSurvey, Page, Query, Survey};
-pub use self::url::from_url;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+pub use self::sql::SqlDatabase;
 #[doc(hidden)]
 pub use self::url::from_url_with_migrations;
+pub use self::url::{from_url, migration_sql};
 pub use self::write::{
     CellSwap, Claim, Insert, Lease, Outcome, Prune, Set, Slot, SlotChange, SlotRule, Take, Target,
     Write,
 };
 pub use crate::record::{Name, NodeId, Record, State, Timestamp, Token, When};
+
+use crate::record::TaskId;
+
+/// The least that a link to a store is taken to carry, when a deadline must allow for a size.
+pub(crate) const SLOWEST_BYTES_PER_SECOND: usize = 128 << 10;
 
 /// Who is opening a store.
 #[derive(Debug, Clone)]
@@ -41,6 +56,8 @@ pub struct Identity {
     pub namespace: String,
     /// The owner of every lease that is taken through this store.
     pub node: NodeId,
+    /// If false, a store with a schema only checks it, and fails to open if it isn't the latest.
+    pub may_migrate: bool,
 }
 
 /// A place that keeps tasks, which any number of nodes may share.
@@ -54,7 +71,8 @@ pub trait Store: Send + Sync + 'static {
     fn label(&self) -> String;
 
     /// Connects, checks the server's settings, and creates or migrates the format. It is called
-    /// once, before anything else. It gives up when the store is silent or locked for `timeout`.
+    /// before anything else, and in a chain, again until it succeeds. It gives up when the store is
+    /// silent or locked for `timeout`.
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError>;
 
     /// Makes the writes, in order, and returns an outcome for each once they are durable.
@@ -72,6 +90,18 @@ pub trait Store: Send + Sync + 'static {
     /// When the `nth` newest of the tasks that succeeded or were cancelled finished, counting
     /// from 1. `None` if there are fewer.
     async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError>;
+
+    /// The `sqlx::Database::NAME` of the transactions that a task for this store can be submitted
+    /// within. A store that wraps a built-in one passes this on, and [`Self::is_uncommitted`] too.
+    fn joins_transactions_of(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether a task that was submitted within this transaction, and that [`Self::find`] doesn't
+    /// show, may still appear.
+    async fn is_uncommitted(&self, _id: TaskId, _transaction: i64) -> Result<bool, StoreError> {
+        Ok(false)
+    }
 
     /// Returns when there may be something new to claim. It is only a hint, and may never come.
     /// It must be cancel safe.
@@ -111,6 +141,14 @@ impl Store for Box<dyn Store> {
 
     async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {
         (**self).finish_time(nth).await
+    }
+
+    fn joins_transactions_of(&self) -> Option<&'static str> {
+        (**self).joins_transactions_of()
+    }
+
+    async fn is_uncommitted(&self, id: TaskId, transaction: i64) -> Result<bool, StoreError> {
+        (**self).is_uncommitted(id, transaction).await
     }
 
     async fn changed(&self) {

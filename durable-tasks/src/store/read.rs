@@ -17,6 +17,14 @@ pub struct Lane {
     pub crashes: u8,
 }
 
+impl Lane {
+    /// Whether this is the record's lane, whenever that is pending.
+    #[must_use]
+    pub fn holds(&self, Record { name, state, .. }: &Record) -> bool {
+        (name, state.priority, state.crashes) == (&self.name, self.priority, self.crashes)
+    }
+}
+
 /// One consistent look at the unfinished work in a namespace.
 #[derive(Debug, Clone, Default)]
 pub struct Survey {

@@ -2,7 +2,8 @@
 
 use super::{Migration, Store, StoreError};
 
-const EXAMPLES: &str = "write it like sqlite://tasks.db or redis://localhost:6379";
+const EXAMPLES: &str = "write it like sqlite://tasks.db, redis://host, postgres://host/database \
+                        or mysql://host/database";
 
 /// The built-in store that `url` names, not yet opened.
 ///
@@ -17,20 +18,57 @@ pub fn from_url(url: &str) -> Result<Box<dyn Store>, StoreError> {
 /// The store as a later release with these further migrations would open it. For our tests.
 pub fn from_url_with_migrations(
     url: &str,
-    #[cfg_attr(not(any(feature = "sqlite", feature = "redis")), allow(unused_variables))]
-    further: &[Migration],
+    #[allow(unused_variables, reason = "with no store's feature on")] further: &[Migration],
 ) -> Result<Box<dyn Store>, StoreError> {
     let url = url.trim();
+    match feature_for(url)? {
+        #[cfg(feature = "sqlite")]
+        "sqlite" => {
+            Ok(Box::new(super::sqlite::SqliteStore::new(&url["sqlite:".len()..], further)?))
+        }
+        #[cfg(feature = "redis")]
+        "redis" => Ok(Box::new(super::redis::RedisStore::new(url, further)?)),
+        #[cfg(feature = "postgres")]
+        "postgres" => Ok(Box::new(super::sql::SqlStore::<sqlx::Postgres>::at(url, further)?)),
+        #[cfg(feature = "mysql")]
+        "mysql" => Ok(Box::new(super::sql::SqlStore::<sqlx::MySql>::at(url, further)?)),
+        feature => Err(feature_off(feature)),
+    }
+}
+
+/// The SQL that brings a store from the format `from_version` to the latest, for those who start
+/// with [`Builder::migrate(false)`](crate::Builder::migrate). An empty database has format 0.
+///
+/// Only the URL's scheme is read, so `"postgres://"` will do.
+///
+/// # Errors
+///
+/// If the scheme isn't that of a SQL store whose Cargo feature is on.
+pub fn migration_sql(url: &str, from_version: u32) -> Result<String, StoreError> {
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    use super::sql::Dialect;
+
+    let (format_table, migrations) = match feature_for(url.trim())? {
+        #[cfg(feature = "sqlite")]
+        "sqlite" => Ok((super::sqlite::FORMAT_TABLE, super::sqlite::MIGRATIONS)),
+        #[cfg(feature = "postgres")]
+        "postgres" => Ok((sqlx::Postgres::FORMAT_TABLE, sqlx::Postgres::MIGRATIONS)),
+        #[cfg(feature = "mysql")]
+        "mysql" => Ok((sqlx::MySql::FORMAT_TABLE, sqlx::MySql::MIGRATIONS)),
+        "redis" => Err(StoreError::misconfigured("Redis has no schema; name a SQL store")),
+        feature => Err(feature_off(feature)),
+    }?;
+    Ok(super::format::Migrations::new(migrations, &[]).as_sql(format_table, from_version))
+}
+
+fn feature_for(url: &str) -> Result<&'static str, StoreError> {
     let (scheme, rest) = url.split_once(':').unwrap_or_default();
     let problem = match scheme.to_ascii_lowercase().as_str() {
-        #[cfg(feature = "sqlite")]
-        "sqlite" => return Ok(Box::new(super::sqlite::SqliteStore::new(rest, further)?)),
-        #[cfg(not(feature = "sqlite"))]
-        "sqlite" => feature_off("sqlite"),
-        #[cfg(feature = "redis")]
-        "redis" | "rediss" => return Ok(Box::new(super::redis::RedisStore::new(url, further)?)),
-        #[cfg(not(feature = "redis"))]
-        "redis" | "rediss" => feature_off("redis"),
+        "sqlite" => return Ok("sqlite"),
+        "redis" | "redis+cluster" | "redis+sentinel" => return Ok("redis"),
+        "rediss" | "rediss+cluster" | "rediss+sentinel" => return Ok("redis"),
+        "postgres" | "postgresql" => return Ok("postgres"),
+        "mysql" | "mariadb" => return Ok("mysql"),
         scheme if rest.starts_with("//") && looks_like_a_scheme(scheme) => {
             format!("this version of durable-tasks has no store for {scheme}:// URLs; {EXAMPLES}")
         }
@@ -44,12 +82,11 @@ fn looks_like_a_scheme(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(&byte))
 }
 
-#[cfg(not(all(feature = "sqlite", feature = "redis")))]
-fn feature_off(feature: &str) -> String {
-    format!(
+fn feature_off(feature: &str) -> StoreError {
+    StoreError::misconfigured(format!(
         "this store needs the `{feature}` feature, which is off; \
          add features = [\"{feature}\"] to durable-tasks in Cargo.toml"
-    )
+    ))
 }
 
 #[cfg(test)]
@@ -60,6 +97,10 @@ mod tests {
             ("sqlite://tasks.db", "sqlite", cfg!(feature = "sqlite")),
             ("redis://:hunter2@localhost", "redis", cfg!(feature = "redis")),
             ("rediss://:hunter2@localhost", "redis", cfg!(feature = "redis")),
+            ("redis+cluster://:hunter2@localhost:1,localhost:2", "redis", cfg!(feature = "redis")),
+            ("redis+sentinel://:hunter2@localhost/shop", "redis", cfg!(feature = "redis")),
+            ("postgresql://kim:hunter2@localhost/shop", "postgres", cfg!(feature = "postgres")),
+            ("mariadb://kim:hunter2@localhost/shop", "mysql", cfg!(feature = "mysql")),
         ] {
             let problem = super::from_url(url).err().map(|error| error.to_string());
             assert_eq!(problem.is_none(), on, "{url}");

@@ -56,7 +56,8 @@ pub enum Outcome {
     Claimed(Vec<Record>),
     /// This many tasks and holds were removed. Zero means that none is left to remove.
     Pruned(usize),
-    /// The store won't take this write, though it took the rest of the batch.
+    /// The store didn't make this write, though it took the rest of the batch. The error's kind
+    /// says whether to send it again.
     Refused(StoreError),
 }
 
@@ -90,6 +91,8 @@ pub struct Insert {
     pub slot: Option<Slot>,
     /// A cell change that is made if and only if the insert is.
     pub guard: Option<CellSwap>,
+    /// For a task that comes from another store: when it was created, and when it last changed.
+    pub history: Option<(Timestamp, Timestamp)>,
 }
 
 impl Insert {
@@ -105,7 +108,14 @@ impl Insert {
             lease: None,
             slot: None,
             guard: None,
+            history: None,
         }
+    }
+
+    /// The record's `created_at` and `updated_at`, if it is inserted at `now`.
+    #[must_use]
+    pub fn times(&self, now: Timestamp) -> (Timestamp, Timestamp) {
+        self.history.unwrap_or((now, now))
     }
 }
 
@@ -206,6 +216,16 @@ pub struct Claim {
     pub max_bytes: usize,
     /// The lease that each task gets.
     pub lease: Lease,
+    /// Whether to take tasks that aren't due yet too, as in order to move them to another store.
+    pub ahead_of_time: bool,
+}
+
+impl Claim {
+    /// The latest due time that is taken, by a claim made at `now`.
+    #[must_use]
+    pub fn due_by(&self, now: Timestamp) -> Timestamp {
+        if self.ahead_of_time { Timestamp::MAX } else { now }
+    }
 }
 
 /// The part of a [`Claim`] that reads one lane, by due time and then by arrival.

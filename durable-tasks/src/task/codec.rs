@@ -6,7 +6,6 @@ use std::io;
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserializer, Serialize};
 use serde_json::de::SliceRead;
-use serde_json::error::Category;
 
 use super::fidelity::{Fidelity, Lossy};
 
@@ -36,11 +35,13 @@ pub enum Subject {
 pub enum CodecError {
     TooLarge(String),
     Invalid(String),
+    /// It isn't JSON at all, so no version of the task could read it.
+    Malformed(String),
 }
 
 impl fmt::Display for CodecError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (Self::TooLarge(message) | Self::Invalid(message)) = self;
+        let (Self::TooLarge(message) | Self::Invalid(message) | Self::Malformed(message)) = self;
         f.write_str(message)
     }
 }
@@ -107,11 +108,12 @@ impl Subject {
         let offset = lines_before.map(|line| line.len() + 1).sum::<usize>() + error.column();
         let (read, unread) = json.split_at(offset.min(json.len()));
 
-        if error.classify() != Category::Data && serde_json::from_slice::<IgnoredAny>(json).is_err()
-        {
+        if let Err(error) = serde_json::from_slice::<IgnoredAny>(json) {
             let subject = if let Self::Output = self { "output" } else { "payload" };
-            return CodecError::Invalid(format!(
-                "the {subject} is not valid JSON at byte {offset}; repair it in the store"
+            return CodecError::Malformed(format!(
+                "the {subject} is not valid JSON at line {}, column {}; repair it in the store",
+                error.line(),
+                error.column()
             ));
         }
         // This one message of serde's holds a name from the code, and no value.

@@ -12,7 +12,7 @@ use crate::store::{Outcome, Set, Write};
 pub(super) async fn run(node: Arc<Node>) {
     loop {
         let job = node.pool.wait_until(Books::start_alone).await;
-        let Some(target) = job.hold.lease_older_than(Duration::ZERO) else {
+        let Some((tier, target)) = job.hold.lease_older_than(Duration::ZERO) else {
             // Its lease is lost, so the run ends as it begins.
             node.launch(job);
             continue;
@@ -22,7 +22,7 @@ pub(super) async fn run(node: Arc<Node>) {
 
         let set = Set::new(target, lifecycle::before_running_alone(&job.hold.state));
         let launcher = Arc::clone(&node);
-        node.tier.committer.insist(Write::Set(set), payload.len(), move |landed| {
+        tier.committer.insist(Write::Set(set), payload.len(), move |landed| {
             if let Outcome::Stale = landed.outcome {
                 job.hold.lose_lease();
             }

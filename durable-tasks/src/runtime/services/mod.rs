@@ -3,8 +3,11 @@
 //! They have a Tokio runtime of their own, so that tasks which block every thread of the
 //! application's can't cost a lease.
 
+mod forwarder;
 mod give_back;
 mod isolation;
+mod monitor;
+mod prober;
 mod pruner;
 mod recovery;
 mod renewer;
@@ -15,17 +18,18 @@ mod watcher;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
 use super::Runtime;
 use super::builder::Blueprint;
 use super::node::Node;
 use super::pool::Pool;
 use super::results::Results;
-use crate::chain::Tier;
+use crate::alert::{Outbox, Tally};
+use crate::chain::Chain;
 use crate::error::Error;
 use crate::record::NodeId;
-use crate::store::Identity;
+use crate::store::{Identity, Store};
 
 /// How often the store is asked about what no signal announces.
 pub(super) const POLL: Duration = Duration::from_millis(250);
@@ -55,36 +59,52 @@ async fn serve(blueprint: Blueprint, started: oneshot::Sender<Result<Runtime, Er
     let settings = &node.settings;
     tracing::info!(
         node = %node.id,
-        store = node.tier.label(),
+        stores = node.chain.labels().join(", then "),
         namespace = settings.namespace,
         workers = if settings.submit_only { 0 } else { settings.workers },
         durability = ?settings.durability,
         "runtime started"
     );
 
-    let committing = Arc::clone(&node);
-    tokio::spawn(async move { committing.tier.commit_forever().await });
+    for tier in &node.chain.tiers {
+        let (committing, node, tier) =
+            (Arc::clone(tier), || Arc::clone(&node), || Arc::clone(tier));
+        tokio::spawn(async move { committing.commit_forever().await });
+        tokio::spawn(prober::run(node(), tier()));
+        // A forwarder takes leases too, and may die.
+        if !settings.submit_only || tier().position > 0 {
+            tokio::spawn(recovery::run(node(), tier()));
+        }
+        if !settings.submit_only {
+            tokio::spawn(replayer::run(node(), tier()));
+            tokio::spawn(renewer::run(node(), tier()));
+            tokio::spawn(pruner::run(node(), tier()));
+        }
+    }
     tokio::spawn(watcher::run(Arc::clone(&node)));
     if !settings.submit_only {
-        tokio::spawn(recovery::run(Arc::clone(&node)));
-        tokio::spawn(replayer::run(Arc::clone(&node)));
-        tokio::spawn(renewer::run(Arc::clone(&node)));
         tokio::spawn(isolation::run(Arc::clone(&node)));
         tokio::spawn(give_back::run(Arc::clone(&node)));
-        tokio::spawn(pruner::run(Arc::clone(&node)));
     }
+    let forward = |tier| tokio::spawn(forwarder::run(Arc::clone(&node), tier));
+    let forwarders = node.chain.fallbacks().iter().cloned().map(forward).collect();
+    let monitor = monitor::Monitor::start(&node);
 
     // If nobody waits any longer, the handle is dropped here, and that begins the shutdown.
     drop(started.send(Ok(Runtime::owning(Arc::clone(&node)))));
-    shutdown::run(&node).await;
+    shutdown::run(&node, forwarders, monitor).await;
 }
 
 async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
-    let Blueprint { mut store, settings, registry, states, on_rejected, host } = blueprint;
+    let Blueprint { stores, sinks, settings, registry, states, on_rejected, host } = blueprint;
     let id = NodeId::random();
-    let identity = Identity { namespace: settings.namespace.clone(), node: id };
-    let opened = store.open(identity, settings.store_timeout).await;
-    opened.map_err(|error| error.of_store(&store.label()))?;
+    let with_identity = |(position, store): (usize, Box<dyn Store>)| {
+        // No DBA can apply the SQL to a file that each node makes for itself.
+        let may_migrate = settings.migrate || position > 0 && store.label().starts_with("sqlite:");
+        (store, Identity { namespace: settings.namespace.clone(), node: id, may_migrate })
+    };
+    let stores = stores.into_iter().enumerate().map(with_identity).collect();
+    let chain = Chain::open(stores, settings.store_timeout).await?;
     Ok(Arc::new(Node {
         id,
         registry,
@@ -92,10 +112,11 @@ async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
         on_rejected,
         host,
         services: tokio::runtime::Handle::current(),
-        tier: Tier::new(store, settings.store_timeout),
-        pool: Pool::new(&settings),
+        pool: Pool::new(&settings, chain.tiers.len()),
+        chain,
         results: Results::default(),
-        stored_due: Notify::new(),
+        outboxes: sinks.into_iter().map(Outbox::new).map(Arc::new).collect(),
+        tally: Tally::default(),
         last_rejection: Mutex::default(),
         shutdown: shutdown::Shutdown::default(),
         settings,
@@ -110,4 +131,22 @@ async fn open_after(node: &Node, period: Duration) -> bool {
 
 fn is_open(node: &Node) -> bool {
     !node.pool.read(|books| books.closed)
+}
+
+/// Groups items of these sizes in order, ending a group with the item that brings it to `max_bytes`.
+fn in_groups<T>(
+    sizes: impl IntoIterator<Item = (T, usize)>,
+    max_bytes: usize,
+) -> Vec<(Vec<T>, usize)> {
+    let mut groups: Vec<(Vec<T>, usize)> = Vec::new();
+    for (item, size) in sizes {
+        match groups.last_mut() {
+            Some((group, bytes)) if *bytes < max_bytes => {
+                group.push(item);
+                *bytes += size;
+            }
+            _ => groups.push((vec![item], size)),
+        }
+    }
+    groups
 }

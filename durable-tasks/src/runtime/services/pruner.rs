@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{is_open, open_after};
+use crate::chain::Tier;
 use crate::record::Timestamp;
 use crate::runtime::node::Node;
 use crate::store::{Outcome, Prune, StoreError, Survey, Write};
@@ -15,9 +16,9 @@ const PERIOD: Duration = Duration::from_secs(5);
 const BATCH: usize = 1000;
 const BATCH_BYTES: usize = 16 << 20;
 
-pub(super) async fn run(node: Arc<Node>) {
+pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
     loop {
-        if let Err(error) = pass(&node).await {
+        if let Err(error) = pass(&node, &tier).await {
             tracing::debug!(%error, "pruning is put off");
         }
         if !open_after(&node, PERIOD).await {
@@ -26,12 +27,12 @@ pub(super) async fn run(node: Arc<Node>) {
     }
 }
 
-async fn pass(node: &Node) -> Result<(), StoreError> {
-    let prune = Prune { before: cutoff(node).await?, limit: BATCH, max_bytes: BATCH_BYTES };
+async fn pass(node: &Node, tier: &Tier) -> Result<(), StoreError> {
+    let prune = Prune { before: cutoff(node, tier).await?, limit: BATCH, max_bytes: BATCH_BYTES };
     let mut total = 0;
     while is_open(node)
         && let Outcome::Pruned(removed @ 1..) =
-            node.tier.committer.request(Write::Prune(prune), 0).await?.outcome
+            tier.committer.request(Write::Prune(prune), 0).await?.outcome
     {
         total += removed;
     }
@@ -42,13 +43,13 @@ async fn pass(node: &Node) -> Result<(), StoreError> {
 }
 
 /// A time, not a number of records, so that nodes which prune at once don't remove too many.
-async fn cutoff(node: &Node) -> Result<Timestamp, StoreError> {
-    let Survey { now, full, .. } = node.tier.survey().await?;
+async fn cutoff(node: &Node, tier: &Tier) -> Result<Timestamp, StoreError> {
+    let Survey { now, full, .. } = tier.survey().await?;
     let by_count = match node.settings.keep_finished_count {
         // Records of finished work must not keep new work out.
-        _ if full || node.tier.health.is_short_of_room() => now,
+        _ if full || tier.health.is_short_of_room() => now,
         0 => now,
-        count => node.tier.finish_time(count).await?.unwrap_or_default(),
+        count => tier.finish_time(count).await?.unwrap_or_default(),
     };
     Ok(by_count.max(now.minus(node.settings.keep_finished_for)).min(now.minus(ALWAYS_KEPT)))
 }

@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{POLL, open_after};
+use crate::alert::AlertKind;
+use crate::chain::{Landed, Tier};
 use crate::lifecycle;
 use crate::record::{Record, Status, Timestamp};
 use crate::runtime::node::Node;
@@ -11,11 +13,11 @@ use crate::store::{Filter, Outcome, Query, Set, StoreError, Target, Write};
 
 const BATCH: usize = 1000;
 
-pub(super) async fn run(node: Arc<Node>) {
+pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
     let period = (node.settings.lease / 10).min(POLL * 2);
     let mut contact = None;
     loop {
-        let recovered = pass(&node, &mut contact).await.unwrap_or_else(|_| {
+        let recovered = pass(&node, &tier, &mut contact).await.unwrap_or_else(|_| {
             contact = None;
             0
         });
@@ -60,10 +62,15 @@ impl Contact {
 }
 
 /// Returns how many tasks it took back.
-async fn pass(node: &Node, contact: &mut Option<Contact>) -> Result<usize, StoreError> {
-    let (tier, lease) = (&node.tier, node.settings.lease);
+async fn pass(
+    node: &Node,
+    tier: &Tier,
+    contact: &mut Option<Contact>,
+) -> Result<usize, StoreError> {
+    let lease = node.settings.lease;
     let or_expired = Contact::has_lasted(*contact, lease);
-    let abandoned = tier.find(Query::new(Filter::Abandoned { or_expired }, BATCH)).await?.records;
+    let abandoned =
+        tier.find(Query::new(Filter::Abandoned { or_expired }, BATCH), 0).await?.records;
 
     // After the read, so that an outage or a jump just before or during it is noticed.
     let survey = tier.survey().await?;
@@ -83,9 +90,10 @@ async fn pass(node: &Node, contact: &mut Option<Contact>) -> Result<usize, Store
     };
     let take_back = |record: Record| {
         // This node's own lease on a task that it doesn't hold comes from a lost reply.
-        let state = match record.owner {
-            Some(owner) if owner == node.id => record.state.with_status(Status::Pending),
-            _ => lifecycle::after_crash(&record.state),
+        let state = if record.owner == Some(node.id) || record.token.is_for_forwarding() {
+            record.state.with_status(Status::Pending)
+        } else {
+            lifecycle::after_crash(&record.state)
         };
         let set = Set {
             unless_renewed_past: Some(record.lease_until),
@@ -97,10 +105,14 @@ async fn pass(node: &Node, contact: &mut Option<Contact>) -> Result<usize, Store
 
     let mut recovered = 0;
     for (answer, record) in writes {
-        if let Outcome::Done = answer.await?.outcome {
+        // A failed commit breaks the contact by itself, and a locked row shouldn't.
+        if let Ok(Landed { outcome: Outcome::Done, .. }) = answer.await {
             recovered += 1;
             log(&record);
-            node.stored_due.notify_one();
+            if record.state.status == Status::Failed {
+                node.count_for_alert(AlertKind::TasksFailed, &record.name);
+            }
+            tier.stored_due.notify_one();
         }
     }
     if recovered > 0 {

@@ -1,26 +1,30 @@
 //! Renews the leases of the tasks that this node holds in memory, and of no others.
+//!
+//! Each store has a renewer of its own, so that one that is silent costs no lease in another.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::chain::Tier;
 use crate::runtime::hold::Hold;
 use crate::runtime::node::Node;
 use crate::runtime::pool::Books;
 use crate::store::{Outcome, Write};
 
-pub(super) async fn run(node: Arc<Node>) {
+pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
     loop {
         tokio::time::sleep(node.settings.lease / 10).await;
-        pass(&node).await;
+        pass(&node, &tier).await;
     }
 }
 
-async fn pass(node: &Node) {
+async fn pass(node: &Node, tier: &Tier) {
     let lease = node.settings.lease;
     let asked_at = Instant::now();
     let renew = |hold: Arc<Hold>| {
-        let write = Write::Renew(hold.lease_older_than(lease / 4)?, lease);
-        Some((node.tier.committer.request(write, 0), hold))
+        let (leased_by, target) = hold.lease_older_than(lease / 4)?;
+        let request = || (tier.committer.request(Write::Renew(target, lease), 0), hold);
+        (leased_by.position == tier.position).then(request)
     };
     let renewals: Vec<_> = node.pool.read(Books::holds).into_iter().filter_map(renew).collect();
     for (answer, hold) in renewals {

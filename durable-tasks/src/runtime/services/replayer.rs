@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{POLL, is_open};
+use crate::chain::Tier;
 use crate::lifecycle::SUSPECT_AFTER;
 use crate::record::{Name, Record};
 use crate::runtime::hold::Job;
@@ -20,20 +21,21 @@ const MAX_UNKNOWN_NAMES: usize = 1000;
 /// Stands for a count that the survey stopped short of. It never runs down to zero.
 const ENDLESS: usize = 1 << 30;
 
-pub(super) async fn run(node: Arc<Node>) {
+pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
     let mut replayer = Replayer {
         node: &node,
+        tier: &tier,
         due: Vec::new(),
         turn: 0,
         next_survey: Instant::now(),
         unknown_names: HashSet::new(),
     };
     while is_open(&node) {
-        if let Err(error) = replayer.step().await {
-            tracing::debug!(%error, "replay is put off");
+        let failed = |error: StoreError| tracing::debug!(%error, "replay is put off");
+        if tier.health.is_down() || replayer.step().await.map_err(failed).is_err() {
             // Newcomers must not wait behind a backlog that can't be reached.
             replayer.due.clear();
-            node.pool.set_backlog(0, node.pool.spills_landed());
+            node.pool.set_backlog(tier.position, 0, node.pool.spills_landed(tier.position));
             tokio::time::sleep(POLL).await;
             replayer.next_survey = Instant::now();
         }
@@ -42,6 +44,7 @@ pub(super) async fn run(node: Arc<Node>) {
 
 struct Replayer<'a> {
     node: &'a Arc<Node>,
+    tier: &'a Arc<Tier>,
     /// The lanes that had due tasks at the last survey, with how many each should still have.
     due: Vec<(Lane, usize)>,
     /// Goes round the lanes, so that each is first as often as any other.
@@ -58,7 +61,7 @@ impl Replayer<'_> {
         let wanted = self.claimable();
         let suspect = self.next_suspect();
         let at_once = if suspect.is_some() { 1 } else { wanted.min(CLAIM_TASKS) };
-        if let Some(seat) = self.node.pool.reserve_for_replay(at_once) {
+        if let Some(seat) = self.node.pool.reserve_for_replay(self.tier.position, at_once) {
             let takes = match suspect {
                 Some(lane) => vec![Take { lane, limit: 1, guard: None }],
                 None => self.share_out(seat.tasks()),
@@ -66,19 +69,19 @@ impl Replayer<'_> {
             return self.claim(seat, takes).await;
         }
 
-        let Node { pool, stored_due, tier, .. } = &**self.node;
+        let tier = self.tier;
         tokio::select! {
-            () = pool.room_freed.notified() => {}
+            () = self.node.pool.room_freed[tier.position].notified() => {}
             () = tokio::time::sleep_until(self.next_survey.into()) => {}
-            () = stored_due.notified(), if wanted == 0 => self.next_survey = Instant::now(),
+            () = tier.stored_due.notified(), if wanted == 0 => self.next_survey = Instant::now(),
             () = tier.changed(), if wanted == 0 => self.next_survey = Instant::now(),
         }
         Ok(())
     }
 
     async fn survey(&mut self) -> Result<(), StoreError> {
-        let spills_seen = self.node.pool.spills_landed();
-        let survey = self.node.tier.survey().await?;
+        let spills_seen = self.node.pool.spills_landed(self.tier.position);
+        let survey = self.tier.survey().await?;
         let mut wait = POLL;
         self.due.clear();
         for LaneSurvey { lane, first_due, due } in survey.lanes {
@@ -92,7 +95,7 @@ impl Replayer<'_> {
         }
         self.due.sort();
         self.next_survey = Instant::now() + wait;
-        self.node.pool.set_backlog(self.claimable(), spills_seen);
+        self.node.pool.set_backlog(self.tier.position, self.claimable(), spills_seen);
         Ok(())
     }
 
@@ -142,11 +145,16 @@ impl Replayer<'_> {
     }
 
     async fn claim(&mut self, seat: Seat, takes: Vec<Take>) -> Result<(), StoreError> {
-        let node = self.node;
+        let (node, tier) = (self.node, self.tier);
         let asked_at = Instant::now();
-        let max_bytes = node.tier.budget.bytes();
-        let claim = Claim { takes: takes.clone(), max_bytes, lease: node.new_lease() };
-        let records = match node.tier.committer.request(Write::Claim(claim), 0).await?.outcome {
+        let max_bytes = tier.budget.bytes();
+        let claim = Claim {
+            takes: takes.clone(),
+            max_bytes,
+            lease: node.new_lease(),
+            ahead_of_time: false,
+        };
+        let records = match tier.committer.request(Write::Claim(claim), 0).await?.outcome {
             Outcome::Claimed(records) => records,
             _ => Vec::new(),
         };
@@ -155,13 +163,13 @@ impl Replayer<'_> {
         let claimed = records.len();
         let job = |record: Record| {
             let entry = node.registry.get(&record.name)?;
-            Some(Job::claimed(record, entry, asked_at))
+            Some(Job::claimed(record, entry, tier, asked_at))
         };
         let jobs: Vec<_> = records.into_iter().filter_map(job).collect();
         node.carry_out(seat.fill(jobs));
 
         let left = self.claimable();
-        node.pool.set_backlog(left, 0);
+        node.pool.set_backlog(tier.position, left, 0);
         if left == 0 {
             self.next_survey = asked_at;
         }
@@ -176,10 +184,7 @@ impl Replayer<'_> {
         let cut_short = records.iter().map(|it| it.payload_len).sum::<usize>() >= max_bytes;
         let mut rest = records;
         for Take { lane, limit, .. } in takes {
-            let of_lane = |Record { name, state, .. }: &&Record| {
-                (name, state.priority, state.crashes) == (&lane.name, lane.priority, lane.crashes)
-            };
-            let got = rest.iter().take_while(of_lane).count();
+            let got = rest.iter().take_while(|record| lane.holds(record)).count();
             rest = &rest[got..];
             if let Ok(index) = self.due.binary_search_by(|(other, _)| other.cmp(lane)) {
                 let due = &mut self.due[index].1;

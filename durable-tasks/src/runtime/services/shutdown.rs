@@ -4,12 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::{POLL, watcher};
+use super::monitor::Monitor;
+use super::{POLL, forwarder, watcher};
 use crate::error::Error;
 use crate::lifecycle::Ending;
+use crate::record::Status;
 use crate::runtime::node::Node;
 use crate::runtime::pool::{Books, Moves};
 use crate::runtime::stop::StopReason;
@@ -29,6 +33,9 @@ pub struct ShutdownReport {
     /// Runs that couldn't be stopped, such as plain functions. Each keeps its lease until it
     /// returns. If the process exits first, it is taken over as after a crash.
     pub still_running: u64,
+    /// Pending, running and failed tasks that are still in fallback stores. They are forwarded by
+    /// the next node that starts on those, so a local file must be kept until then.
+    pub left_in_fallbacks: u64,
 }
 
 #[derive(Default)]
@@ -75,18 +82,21 @@ impl Node {
 }
 
 /// Waits for the shutdown to begin, and sees it through. The services end when it returns.
-pub(super) async fn run(node: &Node) {
+pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>, monitor: Monitor) {
     node.pool.wait_until(|books| books.closed.then_some(())).await;
     let deadline = Instant::now() + node.settings.shutdown_timeout;
     if timeout(node.settings.shutdown_timeout, no_runs(node)).await.is_err() {
         stop_runs(node).await;
     }
 
-    node.tier.committer.close();
+    node.chain.refuse_callers();
     flush(node, deadline).await;
+    join_all(forwarders).await;
+    let left_in_fallbacks = empty_fallbacks(node, deadline).await;
     let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;
     node.results.close();
     node.shutdown.over.store(true, Ordering::Release);
+    monitor.finish(node).await;
 
     let Shutdown { finished, released, outcome, .. } = &node.shutdown;
     let (still_running, all_done) =
@@ -94,7 +104,8 @@ pub(super) async fn run(node: &Node) {
     let (finished, released) = (finished.load(Ordering::Relaxed), released.load(Ordering::Relaxed));
     let report = || {
         tracing::info!(node = %node.id, finished, released, still_running, "shut down");
-        outcome.send_replace(Some(Ok(ShutdownReport { finished, released, still_running })));
+        let report = ShutdownReport { finished, released, still_running, left_in_fallbacks };
+        outcome.send_replace(Some(Ok(report)));
     };
     // The caller doesn't wait for runs that can't be stopped, but their leases are kept up.
     if !all_done {
@@ -102,10 +113,33 @@ pub(super) async fn run(node: &Node) {
     }
     no_runs(node).await;
     all_stored(node).await;
-    node.tier.close().await;
+    node.chain.close().await;
     if all_done {
         report();
     }
+}
+
+/// Returns how many tasks are left that a person would miss.
+async fn empty_fallbacks(node: &Node, deadline: Instant) -> u64 {
+    let mut total = 0;
+    for tier in node.chain.fallbacks() {
+        forwarder::pass(node, tier, Some(deadline)).await;
+        let Ok(mut counts) = tier.counts().await else {
+            tracing::warn!(store = tier.label(), "a fallback store is down, and may hold tasks");
+            continue;
+        };
+        counts.retain(|count| !matches!(count.status, Status::Success | Status::Cancelled));
+        let tasks: u64 = counts.iter().map(|count| count.tasks).sum();
+        if tasks > 0 {
+            tracing::warn!(
+                store = tier.label(),
+                tasks,
+                "tasks are left in a fallback store; keep it, and the next start forwards them"
+            );
+        }
+        total += tasks;
+    }
+    total
 }
 
 async fn no_runs(node: &Node) {
@@ -114,7 +148,7 @@ async fn no_runs(node: &Node) {
 
 async fn all_stored(node: &Node) {
     node.pool.wait_until(|books| (books.reserved + books.unsettled == 0).then_some(())).await;
-    node.tier.committer.drained().await;
+    node.chain.drained().await;
 }
 
 async fn stop_runs(node: &Node) {
@@ -134,19 +168,19 @@ async fn flush(node: &Node, deadline: Instant) {
     let patience = node.settings.store_timeout;
     let mut reported = false;
     loop {
-        let before = node.tier.committer.progress();
+        let before = node.chain.progress();
         if timeout(patience, all_stored(node)).await.is_ok() {
             return;
         }
-        if Instant::now() < deadline || node.tier.committer.progress() > before {
+        if Instant::now() < deadline || node.chain.progress() > before {
             continue;
         }
         let holds = node.pool.read(Books::holds);
-        let silent = || StoreError::silent(patience).of_store(node.tier.label());
+        let silent = || StoreError::silent(patience).of_store(&node.chain.labels().join(", "));
         let error = Error::ShutdownIncomplete {
             unsettled: holds.len(),
             only_in_memory: holds.iter().filter(|hold| !hold.is_stored()).count(),
-            cause: node.tier.health.last_error().unwrap_or_else(silent),
+            cause: node.chain.last_error().unwrap_or_else(silent),
         };
         if !std::mem::replace(&mut reported, true) {
             tracing::error!(%error, "the shutdown is incomplete; still trying");

@@ -1,10 +1,10 @@
-//! Looks in the store for the results that someone awaits, of tasks that this node doesn't hold.
+//! Looks in the stores for the results that someone awaits, of tasks that this node doesn't hold.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::POLL;
+use super::{POLL, in_groups};
+use crate::chain::{Found, Tier};
 use crate::record::Record;
 use crate::runtime::handle::TaskError;
 use crate::runtime::node::Node;
@@ -43,35 +43,58 @@ pub(super) async fn pass(node: &Node, horizon: Instant) -> Option<Instant> {
 
 /// Reads the states first, so that the outputs can then be fetched in calls of a bounded size.
 async fn look_up(node: &Node, keys: &[MailboxKey]) -> Result<(), StoreError> {
-    let find = async |keys: &[MailboxKey], output_bytes| {
-        let ids = Filter::Ids(keys.iter().map(|&(id, _)| id).collect());
-        let query = Query { outputs: output_bytes > 0, ..Query::new(ids, BATCH) };
-        let page = node.tier.find_large(query, output_bytes).await?;
-        Ok(page.records.into_iter().map(|record| (record.id, record)).collect::<HashMap<_, _>>())
-    };
-    let deliver = |key @ (id, _): MailboxKey, record: Option<&Record>| {
-        let verdict = match record {
-            Some(record) => Verdict::of(record.name.clone(), record.state.clone()),
-            None => Some(Verdict::Error(TaskError::NotFound(id))),
-        };
-        verdict.inspect(|verdict| node.results.deliver_lookup(key, verdict));
-    };
-
-    let states = find(keys, 0).await?;
-    let mut groups: Vec<(Vec<MailboxKey>, usize)> = Vec::new();
+    let ids = Vec::from_iter(keys.iter().map(|&(id, _)| id));
+    let Found { records, gap } = node.chain.find(&ids, false).await;
+    let mut with_outputs = vec![Vec::new(); node.chain.tiers.len()];
     for &key in keys {
-        match (states.get(&key.0), groups.last_mut()) {
-            (record @ (None | Some(Record { output_len: 0, .. })), _) => deliver(key, record),
-            (Some(record), Some((group, bytes))) if *bytes < node.tier.budget.bytes() => {
-                group.push(key);
-                *bytes += record.output_len;
-            }
-            (Some(record), _) => groups.push((vec![key], record.output_len)),
+        match records.get(&key.0) {
+            Some((_, record @ Record { output_len: 0, .. })) => deliver(node, key, record),
+            Some((tier, record)) => with_outputs[tier.position].push((key, record.output_len)),
+            None if gap.is_none() => not_found(node, key).await?,
+            None => {}
         }
     }
-    for (group, bytes) in groups {
-        let records = find(&group, bytes).await?;
-        group.into_iter().for_each(|key| deliver(key, records.get(&key.0)));
+    for (tier, sizes) in node.chain.tiers.iter().zip(with_outputs) {
+        for (keys, bytes) in in_groups(sizes, tier.budget.bytes()) {
+            deliver_outputs(node, tier, &keys, bytes).await?;
+        }
     }
+    // With no store up, the other batches would each wait out a deadline for nothing.
+    gap.filter(|_| node.chain.first_up(0).is_none()).map_or(Ok(()), Err)
+}
+
+/// One that has been forwarded meanwhile is found by the next look.
+async fn deliver_outputs(
+    node: &Node,
+    tier: &Tier,
+    keys: &[MailboxKey],
+    bytes: usize,
+) -> Result<(), StoreError> {
+    let ids = Filter::Ids(keys.iter().map(|&(id, _)| id).collect());
+    let query = Query { outputs: true, ..Query::new(ids, BATCH) };
+    for record in tier.find(query, bytes).await?.records {
+        keys.iter().filter(|key| key.0 == record.id).for_each(|&key| deliver(node, key, &record));
+    }
+    Ok(())
+}
+
+fn deliver(node: &Node, key: MailboxKey, record: &Record) {
+    if let Some(verdict) = Verdict::of(record.name.clone(), record.state.clone()) {
+        node.results.deliver_lookup(key, &verdict);
+    }
+}
+
+async fn not_found(node: &Node, key @ (id, _): MailboxKey) -> Result<(), StoreError> {
+    let Some((database, number)) = node.results.transaction_of(key) else {
+        node.results.deliver_lookup(key, &Verdict::Error(TaskError::NotFound(id)));
+        return Ok(());
+    };
+    for tier in node.chain.tiers.iter().filter(|it| it.joins_transactions_of == Some(database)) {
+        if tier.is_uncommitted(id, number).await? {
+            return Ok(());
+        }
+    }
+    // It may have committed since the task was looked for, so the next look decides.
+    node.results.forget_transaction_of(key);
     Ok(())
 }

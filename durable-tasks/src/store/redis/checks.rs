@@ -2,9 +2,18 @@
 
 use redis::InfoDict;
 
+use super::address::Topology;
 use crate::store::StoreError;
 
-pub(super) fn refuse_if_unfit(info: &InfoDict) -> Result<(), StoreError> {
+pub(super) fn refuse_if_unfit(info: &InfoDict, topology: &Topology) -> Result<(), StoreError> {
+    let mode: Option<String> = info.get("redis_mode").or_else(|| info.get("server_mode"));
+    if let (Some(mode @ ("cluster" | "sentinel")), Topology::Standalone) =
+        (mode.as_deref(), topology)
+    {
+        return Err(StoreError::misconfigured(format!(
+            "the server runs in {mode} mode; start the URL with redis+{mode}://"
+        )));
+    }
     let version: String = info.get("redis_version").unwrap_or_default();
     if version.split('.').next().and_then(|major| major.parse::<u32>().ok()) < Some(7) {
         return Err(StoreError::misconfigured(format!(

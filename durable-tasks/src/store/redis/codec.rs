@@ -41,6 +41,10 @@ impl<'a> PackedWrites<'a> {
                 self.short(&insert.key.as_deref().map(marked).unwrap_or_default());
                 self.writes.put_u8(insert.slot.is_some().into());
                 self.writes.put_u8(insert.guard.is_some().into());
+                self.writes.put_u8(insert.history.is_some().into());
+                for time in insert.history.into_iter().flat_map(<[_; 2]>::from) {
+                    self.number(Some(time.as_millis()));
+                }
                 insert.slot.iter().for_each(|slot| self.slot(slot));
                 insert.guard.iter().for_each(|guard| self.swap(guard));
             }
@@ -78,6 +82,7 @@ impl<'a> PackedWrites<'a> {
                 self.writes.put_i64(claim.lease.token.0);
                 self.span(Some(claim.lease.duration));
                 self.number(Some(claim.max_bytes as u64));
+                self.writes.put_u8(claim.ahead_of_time.into());
                 self.count(claim.takes.len());
                 for take in &claim.takes {
                     self.short(take.lane.name.as_bytes());

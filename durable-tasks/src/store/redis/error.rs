@@ -36,12 +36,14 @@ pub(super) fn explain(error: &RedisError, known_format: u32) -> StoreError {
             false,
             "the server is a read-only replica; point the URL at the primary".to_owned(),
         ),
-        (_, Some("MOVED" | "ASK" | "CLUSTERDOWN")) => (
-            Misconfigured,
+        (_, Some("MOVED" | "ASK" | "TRYAGAIN")) => (
+            Unavailable,
             false,
-            "the server is part of a cluster; this version needs a standalone one".to_owned(),
+            "the namespace's slot is moving to another node of the cluster, or has moved; wait for \
+             that to end, and check that the URL starts with redis+cluster://"
+                .to_owned(),
         ),
-        (_, Some(code @ ("LOADING" | "BUSY" | "MISCONF" | "MASTERDOWN" | "NOREPLICAS"))) => {
+        (_, Some(code @ ("LOADING" | "BUSY" | "CLUSTERDOWN" | "MISCONF" | "MASTERDOWN" | "NOREPLICAS"))) => {
             (Unavailable, false, format!("the server can't take requests: {code} {detail}"))
         }
         (_, Some(_)) if detail.contains("max number of clients") => {

@@ -1,49 +1,64 @@
 //! The connection to the server, made again, with every check, whenever it is lost.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, InfoDict, RedisError, RedisResult,
-};
+use redis::{Client, Cmd, FromRedisValue, InfoDict, RedisError, RedisResult};
+use tokio::sync::watch;
 
+use super::address::{Address, Endpoint, Topology};
+use super::primary::{self, Locator};
 use super::scripts::{self, Script};
 use super::{checks, error};
 use crate::store::format::{Format, Migrations};
 use crate::store::{StoreError, StoreErrorKind};
 use crate::sync::lock;
 
+const ASK_A_SENTINEL_EVERY: Duration = Duration::from_secs(1);
+
 pub(super) struct Link {
-    client: Client,
-    label: String,
+    locator: Locator,
     migrations: Migrations,
-    format_key: String,
+    /// What each script declares.
+    keys: Vec<String>,
     timeout: Duration,
-    current: Mutex<Option<MultiplexedConnection>>,
+    current: Mutex<Option<(Endpoint, MultiplexedConnection)>>,
     connecting: tokio::sync::Mutex<()>,
+    /// The server of the latest connection.
+    pub server: watch::Sender<Option<Client>>,
     warned: AtomicBool,
 }
 
 impl Link {
     pub fn new(
-        client: Client,
-        label: String,
+        address: Address,
         migrations: Migrations,
         prefix: &str,
         timeout: Duration,
-    ) -> Self {
-        Self {
-            client,
-            label,
+    ) -> Arc<Self> {
+        let mut keys = vec![format!("{prefix}format")];
+        if let Topology::Cluster = address.topology {
+            // While a slot moves, a script would stop halfway, at the first key that has left. One
+            // that declares a missing key is refused before it starts.
+            keys.push(format!("{prefix}never-set"));
+        }
+        let has_sentinels = matches!(address.topology, Topology::Sentinel { .. });
+        let link = Arc::new(Self {
+            locator: Locator::new(address, format!("{prefix}format")),
             migrations,
-            format_key: format!("{prefix}format"),
+            keys,
             timeout,
             current: Mutex::default(),
             connecting: tokio::sync::Mutex::default(),
+            server: watch::Sender::default(),
             warned: AtomicBool::default(),
+        });
+        if has_sentinels {
+            tokio::spawn(follow_sentinels(Arc::downgrade(&link)));
         }
+        link
     }
 
     pub async fn call<T: FromRedisValue>(
@@ -53,7 +68,7 @@ impl Link {
     ) -> Result<T, StoreError> {
         let mut connection = self.connection().await?;
         let mut distrust = Distrust(Some(self));
-        let result = script.call(&mut connection, &self.format_key, arguments).await;
+        let result = script.call(&mut connection, &self.keys, arguments).await;
         let result = result.map_err(|error| self.explain(&error));
         if result.as_ref().err().is_none_or(|error| error.kind() == StoreErrorKind::Full) {
             distrust.0 = None;
@@ -62,24 +77,24 @@ impl Link {
     }
 
     pub async fn connection(&self) -> Result<MultiplexedConnection, StoreError> {
-        if let Some(connection) = lock(&self.current).clone() {
+        if let Some((_, connection)) = lock(&self.current).clone() {
             return Ok(connection);
         }
         let _one_at_a_time = self.connecting.lock().await;
-        if let Some(connection) = lock(&self.current).clone() {
+        if let Some((_, connection)) = lock(&self.current).clone() {
             return Ok(connection);
         }
         // No write has been sent yet, whatever goes wrong here.
-        let connection = self.connect().await.map_err(|error| error.in_doubt(false))?;
-        Ok(lock(&self.current).insert(connection).clone())
+        let connected = self.connect().await.map_err(|error| error.in_doubt(false))?;
+        Ok(lock(&self.current).insert(connected).1.clone())
     }
 
     pub fn disconnect(&self) {
         lock(&self.current).take();
     }
 
-    async fn connect(&self) -> Result<MultiplexedConnection, StoreError> {
-        let mut connection =
+    async fn connect(&self) -> Result<(Endpoint, MultiplexedConnection), StoreError> {
+        let (endpoint, client, mut connection) =
             tokio::time::timeout(self.timeout, self.greet()).await.map_err(|_| {
                 StoreError::unavailable(format!(
                     "the server didn't answer within {:?}; check that it is up and can be reached, \
@@ -90,37 +105,37 @@ impl Link {
         while let Some((body, from, to)) = self.next_migration(&mut connection).await? {
             tracing::info!(version = to.version, "migrating the Redis store");
             let script = scripts::migration(body);
-            self.in_time(script.call::<()>(&mut connection, &self.format_key, |command| {
+            self.in_time(script.call::<()>(&mut connection, &self.keys, |command| {
                 command.arg(from.version).arg(to.version).arg(to.min_version);
             }))
             .await?;
         }
-        Ok(connection)
+        self.server.send_replace(Some(client));
+        Ok((endpoint, connection))
     }
 
-    async fn greet(&self) -> Result<MultiplexedConnection, StoreError> {
-        // The client's own limits, 500 ms for a reply, would undercut the runtime's deadline.
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let connecting = self.client.get_multiplexed_async_connection_with_config(&config);
-        let mut connection = connecting.await.map_err(|error| self.explain(&error))?;
+    async fn greet(&self) -> Result<(Endpoint, Client, MultiplexedConnection), StoreError> {
+        let Address { access, topology, label, .. } = &self.locator.address;
+        let endpoint = self.locator.primary().await?;
+        let client = access.client(&endpoint)?;
+        let mut connection = primary::connect(&client).await?;
         let info = match redis::cmd("INFO").query_async::<InfoDict>(&mut connection).await {
             Ok(info) => Some(info),
             Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => None,
             Err(error) => return Err(self.explain(&error)),
         };
-        info.as_ref().map_or(Ok(()), checks::refuse_if_unfit)?;
+        info.as_ref().map_or(Ok(()), |info| checks::refuse_if_unfit(info, topology))?;
         if !self.warned.swap(true, Ordering::Relaxed) {
-            checks::warn_if_forgetful(info.as_ref(), &self.label);
+            checks::warn_if_forgetful(info.as_ref(), label);
         }
-        Ok(connection)
+        Ok((endpoint, client, connection))
     }
 
     async fn next_migration(
         &self,
         connection: &mut MultiplexedConnection,
     ) -> Result<Option<(&'static str, Format, Format)>, StoreError> {
-        let inspecting = scripts::INSPECT.call(connection, &self.format_key, |_| {});
+        let inspecting = scripts::INSPECT.call(connection, &self.keys, |_| {});
         let (version, min_version, denied): (u32, u32, Vec<String>) =
             self.in_time(inspecting).await?;
         if !denied.is_empty() {
@@ -144,6 +159,20 @@ impl Link {
 
     fn explain(&self, error: &RedisError) -> StoreError {
         error::explain(error, self.migrations.latest())
+    }
+}
+
+/// A primary that has been replaced goes on taking writes, which it will throw away, until a
+/// sentinel reaches it. So the sentinels are asked in turn.
+async fn follow_sentinels(link: Weak<Link>) {
+    for turn in 0_usize.. {
+        tokio::time::sleep(ASK_A_SENTINEL_EVERY).await;
+        let Some(link) = link.upgrade() else { return };
+        let sentinels = &link.locator.address.hosts;
+        let asking = link.locator.ask(&sentinels[turn % sentinels.len()]);
+        if let Ok(Ok(primary)) = tokio::time::timeout(ASK_A_SENTINEL_EVERY, asking).await {
+            lock(&link.current).take_if(|(endpoint, _)| *endpoint != primary);
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod checks;
 mod codec;
 mod error;
 mod link;
+mod primary;
 mod scripts;
 mod signal;
 
@@ -34,7 +35,7 @@ pub(super) struct RedisStore {
 }
 
 struct Opened {
-    link: Link,
+    link: Arc<Link>,
     prefix: String,
     node: NodeId,
     signal: OnceLock<Signal>,
@@ -77,8 +78,7 @@ impl Store for RedisStore {
 
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
         let prefix = key_prefix(&identity.namespace);
-        let client = self.address.client.clone();
-        let link = Link::new(client, self.label(), self.migrations.clone(), &prefix, timeout);
+        let link = Link::new(self.address.clone(), self.migrations.clone(), &prefix, timeout);
         link.connection().await?;
         self.opened = Some(Opened {
             link,
@@ -188,10 +188,10 @@ impl Store for RedisStore {
     }
 
     async fn changed(&self) {
-        let Some(Opened { prefix, node, signal, .. }) = &self.opened else {
+        let Some(Opened { link, prefix, node, signal, .. }) = &self.opened else {
             return std::future::pending().await;
         };
-        let listen = || Signal::listen(self.address.client.clone(), format!("{prefix}due"), *node);
+        let listen = || Signal::listen(link.server.subscribe(), format!("{prefix}due"), *node);
         signal.get_or_init(listen).next().await;
     }
 

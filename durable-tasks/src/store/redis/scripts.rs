@@ -54,12 +54,12 @@ impl Script {
     pub async fn call<T: FromRedisValue>(
         &self,
         connection: &mut MultiplexedConnection,
-        format_key: &str,
+        keys: &[String],
         arguments: impl Fn(&mut Cmd),
     ) -> RedisResult<T> {
         let command = |name, script: &str| {
             let mut command = redis::cmd(name);
-            arguments(command.arg(script).arg(1).arg(format_key));
+            arguments(command.arg(script).arg(keys.len()).arg(keys));
             command
         };
         match command("EVALSHA", &self.hash).query_async(connection).await {

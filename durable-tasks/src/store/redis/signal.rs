@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use redis::{Client, RedisResult};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 
 use crate::record::NodeId;
@@ -18,14 +18,22 @@ pub(super) struct Signal {
 }
 
 impl Signal {
-    pub fn listen(client: Client, channel: String, node: NodeId) -> Self {
+    /// Follows `server` to wherever the store last connected.
+    pub fn listen(
+        mut server: watch::Receiver<Option<Client>>,
+        channel: String,
+        node: NodeId,
+    ) -> Self {
         let heard = Arc::new(Notify::new());
         let notify = Arc::clone(&heard);
         let listener = tokio::spawn(async move {
             loop {
-                if let Err(error) = relay(&client, &channel, node, &notify).await
-                    && error.code() == Some("NOPERM")
-                {
+                let Some(client) = server.borrow_and_update().clone() else { return };
+                let ended = tokio::select! {
+                    ended = relay(&client, &channel, node, &notify) => ended,
+                    Ok(()) = server.changed() => continue,
+                };
+                if ended.is_err_and(|error| error.code() == Some("NOPERM")) {
                     tracing::info!(channel, "this user may not subscribe; polling only");
                     return;
                 }

@@ -13,7 +13,7 @@ use super::slot::{Place, Slots};
 use super::{Scope, cell};
 use crate::record::{Record, Status, Timestamp, Token, When};
 use crate::store::{
-    Claim, Insert, Lease, Outcome, Prune, Set, SlotChange, StoreError, Take, Target, Write, format,
+    Claim, Insert, Outcome, Prune, Set, SlotChange, StoreError, Take, Target, Write, format,
 };
 
 pub(super) fn commit(
@@ -116,6 +116,8 @@ impl<'a> Batch<'a> {
             self.start_lease(lease.duration);
         }
         let later = (insert.due != When::NOW).then(|| format_time(insert.due.resolve(self.now)));
+        let history = insert.history.map(|(created, updated)| [created, updated].map(format_time));
+        let [created, updated] = history.as_ref().map_or([&self.now_text; 2], <[_; 2]>::each_ref);
         let inserted = self.insert.execute(params![
             self.scope.namespace,
             id,
@@ -125,7 +127,7 @@ impl<'a> Batch<'a> {
             state.priority,
             state.failures,
             state.crashes,
-            self.now_text,
+            created,
             later.as_ref().unwrap_or(&self.now_text),
             lease.map(|_| &self.lease_end.1),
             lease.map_or(Token::NONE, |lease| lease.token).0,
@@ -135,6 +137,7 @@ impl<'a> Batch<'a> {
             state.last_error,
             state.output.as_deref().map(text_or_blob),
             text_or_blob(&insert.payload),
+            updated,
         ])?;
         if inserted == 0 {
             return Ok(self.existing(&id)?.unwrap_or_else(|| {
@@ -251,7 +254,7 @@ impl<'a> Batch<'a> {
             {
                 continue;
             }
-            self.take(take, claim.lease, &mut bytes_left, &mut records)?;
+            self.take(take, claim, &mut bytes_left, &mut records)?;
         }
         Ok(Outcome::Claimed(records))
     }
@@ -259,7 +262,7 @@ impl<'a> Batch<'a> {
     fn take(
         &self,
         Take { lane, limit, .. }: &Take,
-        lease: Lease,
+        claim: &Claim,
         bytes_left: &mut usize,
         records: &mut Vec<Record>,
     ) -> rusqlite::Result<()> {
@@ -267,8 +270,8 @@ impl<'a> Batch<'a> {
         let mut found = Vec::new();
         let mut due =
             self.statement(select_records!("NULL, task_data", include_str!("sql/due.sql")))?;
-        let values =
-            (&self.scope.namespace, &lane.name, lane.priority, lane.crashes, &self.now_text);
+        let due_by = format_time(claim.due_by(self.now));
+        let values = (&self.scope.namespace, &lane.name, lane.priority, lane.crashes, due_by);
         for next in due.query_map(values, row::decode)?.take(*limit) {
             let (record, damage) = next?;
             *bytes_left = bytes_left.saturating_sub(record.payload_len);
@@ -279,7 +282,7 @@ impl<'a> Batch<'a> {
         }
 
         let mut mark = self.statement(include_str!("sql/lease.sql"))?;
-        let node = self.scope.node;
+        let (node, lease) = (self.scope.node, claim.lease);
         for (mut record, damage) in found {
             if let Some(damage) = damage {
                 self.set_aside(&record, damage)?;

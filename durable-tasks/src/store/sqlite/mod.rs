@@ -18,6 +18,7 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 
 use self::location::Location;
+pub(super) use self::open::{FORMAT_TABLE, MIGRATIONS};
 use self::presence::Presence;
 use self::thread::ConnectionThread;
 use super::format::Migrations;
@@ -53,7 +54,7 @@ impl SqliteStore {
     pub fn new(after_scheme: &str, further: &[Migration]) -> Result<Self, StoreError> {
         Ok(Self {
             location: Location::parse(after_scheme)?,
-            migrations: Migrations::new(open::MIGRATIONS, further),
+            migrations: Migrations::new(MIGRATIONS, further),
             opened: None,
         })
     }
@@ -73,10 +74,10 @@ impl Opened {
     fn new(
         location: &Location,
         migrations: &Migrations,
-        Identity { namespace, node }: Identity,
+        Identity { namespace, node, may_migrate }: Identity,
         timeout: Duration,
     ) -> error::Result<Self> {
-        let writer = open::writer(location, migrations, timeout)?;
+        let writer = open::writer(location, migrations, may_migrate, timeout)?;
         let writer = ConnectionThread::spawn("sqlite-writer", writer)?;
         let (reader, scanner, presence) = match location {
             // A database in memory belongs to one connection.

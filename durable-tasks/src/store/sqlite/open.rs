@@ -11,19 +11,24 @@ use super::location::Location;
 use crate::store::format::{Format, Migrations};
 use crate::store::{Migration, StoreError, StoreErrorKind};
 
-pub(super) const MIGRATIONS: &[Migration] =
+pub(crate) const FORMAT_TABLE: &str = include_str!("sql/format.sql");
+pub(crate) const MIGRATIONS: &[Migration] =
     &[Migration { script: include_str!("sql/migration_1.sql"), locks_out_older: true }];
 
 /// Opens the connection that writes, on a database that it has brought to the latest format.
 pub(super) fn writer(
     location: &Location,
     migrations: &Migrations,
+    may_migrate: bool,
     timeout: Duration,
 ) -> Result<Connection> {
     let mut connection = match location {
         Location::Memory => Connection::open_in_memory()?,
         Location::File(path) => {
             check_path(path)?;
+            if !may_migrate && !path.exists() {
+                return Err(migrations.forbidden(Format::default()).into());
+            }
             connect(path)?
         }
     };
@@ -33,7 +38,9 @@ pub(super) fn writer(
     // the file locked. So the waiting is done here.
     let started = Instant::now();
     loop {
-        match configure(&connection, location).and_then(|()| migrate(&mut connection, migrations)) {
+        match configure(&connection, location)
+            .and_then(|()| migrate(&mut connection, migrations, may_migrate))
+        {
             Err(Failure(error))
                 if error.kind() == StoreErrorKind::Unavailable && started.elapsed() < timeout =>
             {
@@ -83,17 +90,20 @@ fn configure(connection: &Connection, location: &Location) -> Result<()> {
     )?)
 }
 
-fn migrate(connection: &mut Connection, migrations: &Migrations) -> Result<()> {
+/// A database that may not be migrated is left as it was, because the transaction is rolled back.
+fn migrate(connection: &mut Connection, migrations: &Migrations, allowed: bool) -> Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    transaction.execute_batch(include_str!("sql/format.sql"))?;
+    transaction.execute_batch(FORMAT_TABLE)?;
     while let Some((script, next)) = migrations.next(stored_format(&transaction)?)? {
+        if !allowed {
+            return Err(migrations.forbidden(stored_format(&transaction)?).into());
+        }
         transaction.execute_batch(script)?;
-        transaction.execute(
-            "UPDATE durable_tasks_format SET version = ?1, min_version = ?2",
-            (next.version, next.min_version),
-        )?;
+        transaction.execute_batch(&next.as_sql())?;
         tracing::info!(version = next.version, "migrating the SQLite store");
     }
+    // It needs every column.
+    transaction.prepare(include_str!("sql/insert.sql"))?;
     Ok(transaction.commit()?)
 }
 

@@ -117,9 +117,9 @@ pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) ->
     let (limit, wanted) = (query.limit, wanted(query));
     let after = match query.after.as_deref() {
         None => i64::MIN,
-        Some(cursor) => i64::from_be_bytes(cursor.try_into().map_err(|_| {
-            StoreError::misconfigured("that cursor isn't this store's; start from the first page")
-        })?),
+        Some(cursor) => {
+            i64::from_be_bytes(cursor.try_into().map_err(|_| StoreError::foreign_cursor())?)
+        }
     };
     let namespace = &scope.namespace;
     let records = match &query.filter {

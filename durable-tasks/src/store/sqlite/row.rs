@@ -3,12 +3,13 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use jiff::fmt::temporal::{DateTimeParser, DateTimePrinter};
+use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::Offset;
 use rusqlite::Row;
 use rusqlite::types::{Value, ValueRef};
 
 use crate::record::{Name, NodeId, Record, State, Status, TaskId, Timestamp, Token};
+pub(super) use crate::store::time_text::format_time;
 
 /// Stands for an id that someone wrote by hand, and that is no UUID.
 pub(super) const UNREADABLE_ID: TaskId = TaskId::from_bytes([0; 16]);
@@ -99,12 +100,6 @@ pub(super) fn count(number: impl TryInto<i64>) -> i64 {
 pub(super) fn now() -> Timestamp {
     let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     Timestamp::from_millis(elapsed.as_millis().try_into().unwrap_or(u64::MAX))
-}
-
-pub(super) fn format_time(time: Timestamp) -> String {
-    const PRINTER: DateTimePrinter = DateTimePrinter::new().separator(b' ').precision(Some(3));
-    let instant = jiff::Timestamp::from_millisecond(count(time.as_millis())).unwrap_or_default();
-    PRINTER.datetime_to_string(&Offset::UTC.to_datetime(instant))
 }
 
 /// What isn't a time reads as the epoch, which is long past.

@@ -96,9 +96,11 @@ end
 
 local function insert()
   local status, priority, crashes, details, output, due_kind, due, lease, token, name, key,
-    has_slot, has_guard, slot, rule, hold
+    has_slot, has_guard, has_history, slot, rule, hold
   status, priority, crashes, details, output, due_kind, due, lease, token, name, key, has_slot,
-    has_guard, position = unpack_from('>BbBI4c0I4c0Bddc8Hc0Hc0BB', writes, position)
+    has_guard, has_history, position = unpack_from('>BbBI4c0I4c0Bddc8Hc0Hc0BBB', writes, position)
+  local created, updated = now, now
+  if has_history == 1 then created, updated, position = unpack_from('>dd', writes, position) end
   if has_slot == 1 then slot, rule, hold = read_slot() end
   local guard = has_guard == 1 and read_swap()
   payloads_taken = payloads_taken + 1
@@ -115,8 +117,8 @@ local function insert()
 
   local record = {
     id = id, status = status, priority = priority, crashes = crashes, blocked = 0, seq = next_seq(),
-    due = resolve(due_kind, due), updated = now, lease = token ~= NOBODY and now + lease or 0,
-    created = now, size = #payload, token = token, owner = token ~= NOBODY and node or NOBODY,
+    due = resolve(due_kind, due), updated = updated, lease = token ~= NOBODY and now + lease or 0,
+    created = created, size = #payload, token = token, owner = token ~= NOBODY and node or NOBODY,
     name = name, key = key, slot = '', details = details, payload = payload, output_size = 0,
   }
   set_output(record, output)
@@ -175,8 +177,9 @@ end
 local function cell() return swap_cell(read_swap()) and 'd' or 's' end
 
 local function claim()
-  local token, lease, bytes_left, takes
-  token, lease, bytes_left, takes, position = unpack_from('>c8ddI4', writes, position)
+  local token, lease, bytes_left, ahead_of_time, takes
+  token, lease, bytes_left, ahead_of_time, takes, position = unpack_from('>c8ddBI4', writes, position)
+  local due_by = ahead_of_time == 1 and '+inf' or text_of(now)
   local taken = {}
   for _ = 1, takes do
     local name, priority, crashes, limit, has_guard
@@ -184,7 +187,7 @@ local function claim()
     local guard = has_guard == 1 and read_swap()
     if bytes_left > 0 and (not guard or swap_cell(guard)) then
       flush()
-      local due = read_from_index(index_for(name, PENDING, 0, priority, crashes), text_of(now), limit)
+      local due = read_from_index(index_for(name, PENDING, 0, priority, crashes), due_by, limit)
       for i = 1, #due do
         local record = due[i]
         record.status, record.token, record.owner = RUNNING, token, node

@@ -3,7 +3,7 @@
 -- States, payloads and outputs are each in one hash, so that a batch is read and written with a
 -- few commands. Changes gather in Lua until flush(). codec.rs reads the same layouts.
 
--- The one declared key sends the script to the slot that all the others share.
+-- The first declared key sends the script to the slot that all the others share.
 local FORMAT_KEY = KEYS[1]
 local PREFIX = FORMAT_KEY:sub(1, -#'format' - 1)
 local STATES, PAYLOADS, KEY_INDEX = PREFIX .. 'states', PREFIX .. 'payloads', PREFIX .. 'keys'

@@ -1,34 +1,35 @@
-//! Redis is down, frozen, restarted, full, or loses a reply.
+//! A server is down, frozen, restarted, full, or loses a reply.
 
 use std::time::Instant;
 
 use durable_tasks::{Decision, Placement, Runtime, Status, SubmitErrorKind, durable_task};
 use support::probe::{DoubleTask, double, gated};
 use support::proxy::Proxy;
-use support::redis_server::RedisServer;
-use support::{Backend, Probe, assert_mentions, ms, on_redis, secs, until};
+use support::server::Server;
+use support::{Backend, Probe, assert_mentions, ms, on_each_server, on_redis, secs, until};
 
 use crate::LEASE;
 
 /// The default deadline of 2 s, and slack for a loaded machine.
 const PROMPTLY: std::time::Duration = secs(4);
 
-on_redis!(start_fails_promptly_on_a_server_that_is_down_or_frozen);
-async fn start_fails_promptly_on_a_server_that_is_down_or_frozen() {
-    let mut server = RedisServer::start(&[]).await;
+on_each_server!(start_fails_promptly_on_a_server_that_is_down_or_frozen);
+async fn start_fails_promptly_on_a_server_that_is_down_or_frozen(mut server: Server) {
     let backend = server.backend();
     let refusal = async || {
         tokio::time::timeout(PROMPTLY, backend.builder().start()).await.unwrap().unwrap_err()
     };
     server.freeze();
-    assert_mentions(refusal().await, &[&server.url(), "didn't answer within 2s"]);
+    assert_mentions(refusal().await, &[&server.address(), "answer within 2s"]);
     server.kill();
-    assert_mentions(refusal().await, &[&server.url(), "refused", "check that the server is up"]);
+    assert_mentions(
+        refusal().await,
+        &[&server.address(), "refused", "check that the server is up"],
+    );
 }
 
-on_redis!(a_freeze_hands_tasks_back_and_then_work_resumes_with_no_rerun);
-async fn a_freeze_hands_tasks_back_and_then_work_resumes_with_no_rerun() {
-    let server = RedisServer::start(&[]).await;
+on_each_server!(a_freeze_hands_tasks_back_and_then_work_resumes_with_no_rerun);
+async fn a_freeze_hands_tasks_back_and_then_work_resumes_with_no_rerun(server: Server) {
     let backend = server.backend();
     let start = async || backend.builder().lease(LEASE).start().await.unwrap();
     let (tasks, _other) = (start().await, start().await);
@@ -60,9 +61,8 @@ async fn a_freeze_hands_tasks_back_and_then_work_resumes_with_no_rerun() {
     assert_eq!(backend.probe.sorted_starts(), [1, 2, 3, 4]);
 }
 
-on_redis!(no_caller_hangs_on_a_dead_server_however_many_there_are);
-async fn no_caller_hangs_on_a_dead_server_however_many_there_are() {
-    let server = RedisServer::start(&[]).await;
+on_each_server!(no_caller_hangs_on_a_dead_server_however_many_there_are);
+async fn no_caller_hangs_on_a_dead_server_however_many_there_are(server: Server) {
     let backend = server.backend();
     let tasks = backend.start().await;
     let waiting =
@@ -80,8 +80,8 @@ async fn no_caller_hangs_on_a_dead_server_however_many_there_are() {
     assert!(started.elapsed() < secs(20), "{:?}", started.elapsed());
 }
 
-async fn through_a_proxy(server: &RedisServer) -> (Backend, Proxy, Runtime) {
-    let (backend, proxy) = (server.backend(), Proxy::to(server.port).await);
+async fn through_a_proxy(server: &Server) -> (Backend, Proxy, Runtime) {
+    let (backend, proxy) = (server.backend(), Proxy::to(server).await);
     let builder = backend.builder_without_store().store(proxy.url()).lease(LEASE);
     let tasks = builder.start().await.unwrap();
     // Loads the script, so that the request that is cut is one that writes.
@@ -89,9 +89,8 @@ async fn through_a_proxy(server: &RedisServer) -> (Backend, Proxy, Runtime) {
     (backend, proxy, tasks)
 }
 
-on_redis!(a_lost_reply_to_an_insert_gives_one_task_and_no_error);
-async fn a_lost_reply_to_an_insert_gives_one_task_and_no_error() {
-    let server = RedisServer::start(&[]).await;
+on_each_server!(a_lost_reply_to_an_insert_gives_one_task_and_no_error);
+async fn a_lost_reply_to_an_insert_gives_one_task_and_no_error(server: Server) {
     let (backend, proxy, tasks) = through_a_proxy(&server).await;
     for (n, marker, delay, placement) in
         [(1, "{\"n\":1}", 0, Placement::Pool), (2, "{\"n\":2}", 1, Placement::Stored)]
@@ -104,9 +103,8 @@ async fn a_lost_reply_to_an_insert_gives_one_task_and_no_error() {
     assert_eq!(tasks.stats().await.unwrap().success, 3);
 }
 
-on_redis!(a_lost_reply_and_then_silence_gives_an_error_that_says_it_may_have_landed);
-async fn a_lost_reply_and_then_silence_gives_an_error_that_says_it_may_have_landed() {
-    let server = RedisServer::start(&[]).await;
+on_each_server!(a_lost_reply_and_then_silence_gives_an_error_that_says_it_may_have_landed);
+async fn a_lost_reply_and_then_silence_gives_an_error_that_says_it_may_have_landed(server: Server) {
     let (backend, proxy, tasks) = through_a_proxy(&server).await;
     proxy.drop_reply_to("{\"n\":1}", true);
     let in_doubt = tasks.submit(double(1)).await.unwrap_err();
@@ -122,9 +120,8 @@ async fn a_lost_reply_and_then_silence_gives_an_error_that_says_it_may_have_land
     assert_eq!(backend.probe.starts(), [0, 1]);
 }
 
-on_redis!(a_lost_reply_to_a_runs_end_reruns_nothing);
-async fn a_lost_reply_to_a_runs_end_reruns_nothing() {
-    let server = RedisServer::start(&[]).await;
+on_each_server!(a_lost_reply_to_a_runs_end_reruns_nothing);
+async fn a_lost_reply_to_a_runs_end_reruns_nothing(server: Server) {
     let (backend, proxy, tasks) = through_a_proxy(&server).await;
     // The marker is the output, which only that write holds.
     proxy.drop_reply_to("8888888888", false);
@@ -136,9 +133,8 @@ async fn a_lost_reply_to_a_runs_end_reruns_nothing() {
     assert_eq!((proxy.replies_dropped(), backend.probe.starts().len()), (1, 2));
 }
 
-on_redis!(scripts_reload_after_a_flush_or_a_restart_in_mid_stream);
-async fn scripts_reload_after_a_flush_or_a_restart_in_mid_stream() {
-    let mut server = RedisServer::start_durable().await;
+on_each_server!(a_kill_or_a_flush_of_scripts_in_mid_stream_loses_and_reruns_nothing);
+async fn a_kill_or_a_flush_of_scripts_in_mid_stream_loses_and_reruns_nothing(mut server: Server) {
     let backend = server.backend();
     let tasks = backend.builder().lease(secs(3)).store_timeout(secs(20)).start().await.unwrap();
     let stream = |first: u64| {
@@ -152,7 +148,11 @@ async fn scripts_reload_after_a_flush_or_a_restart_in_mid_stream() {
     let streams: tokio::task::JoinSet<_> = (0..4).map(stream).collect();
     for step in 1..=8 {
         backend.probe.until_started(step * 300).await;
-        if step % 4 == 0 { server.restart().await } else { server.command(&["SCRIPT", "FLUSH"]) }
+        if step % 4 == 0 {
+            server.restart().await;
+        } else if backend.is_redis() {
+            server.command(&["SCRIPT", "FLUSH"]);
+        }
     }
     streams.join_all().await;
     backend.raw().await.until_count(Status::Success, 4000).await;
@@ -161,7 +161,7 @@ async fn scripts_reload_after_a_flush_or_a_restart_in_mid_stream() {
 
 on_redis!(a_pause_longer_than_the_clients_own_timeout_fails_nobody);
 async fn a_pause_longer_than_the_clients_own_timeout_fails_nobody() {
-    let server = RedisServer::start(&[]).await;
+    let server = Server::redis(&[]).await;
     let tasks = server.backend().start().await;
     server.command(&["CLIENT", "PAUSE", "1000"]);
     assert_eq!(tasks.submit(double(1)).await.unwrap().result().await, Ok(2));
@@ -174,11 +174,10 @@ async fn bulky(n: u64, _bulk: String, #[state] probe: Probe) {
 
 on_redis!(at_maxmemory_inserts_are_refused_whole_and_the_backlog_drains);
 async fn at_maxmemory_inserts_are_refused_whole_and_the_backlog_drains() {
-    let server =
-        RedisServer::start(&["--maxmemory", "6mb", "--maxmemory-policy", "noeviction"]).await;
+    let server = Server::redis(&["--maxmemory", "6mb", "--maxmemory-policy", "noeviction"]).await;
     let backend = server.backend();
     let web = backend.start_submit_only().await;
-    let task = |n| bulky(n, "x".repeat(20_000));
+    let task = |n| bulky(n, support::noise(20_000));
     let mut accepted = 0;
     let refused = loop {
         assert!(accepted < 1000, "the server never filled up");

@@ -1,0 +1,155 @@
+//! One store of the chain, and the deadline on every call to it.
+
+use std::future::Future;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::sync::Notify;
+
+use super::budget::ByteBudget;
+use super::committer::Committer;
+use super::health::Health;
+use crate::record::{TaskId, Timestamp};
+use crate::store::{Count, Identity, Page, Query, Store, StoreError, Survey};
+use crate::sync::lock;
+
+/// A store, with the one committer that makes all of this node's writes to it.
+///
+/// Its async methods must be polled on the services thread, whose timers they use.
+pub(crate) struct Tier {
+    /// Its place in the chain.
+    pub position: usize,
+    unopened: Mutex<Option<Box<dyn Store>>>,
+    opened: OnceLock<Box<dyn Store>>,
+    identity: Identity,
+    label: String,
+    pub joins_transactions_of: Option<&'static str>,
+    pub(super) timeout: Duration,
+    pub committer: Committer,
+    pub health: Health,
+    pub budget: ByteBudget,
+    /// Tells its replayer that this node has stored a task that is due, or soon will be.
+    pub stored_due: Notify,
+}
+
+impl Tier {
+    pub(super) fn new(
+        position: usize,
+        store: Box<dyn Store>,
+        identity: Identity,
+        timeout: Duration,
+    ) -> Self {
+        Self {
+            position,
+            label: store.label(),
+            joins_transactions_of: store.joins_transactions_of(),
+            health: Health::new(store.label()),
+            unopened: Some(store).into(),
+            opened: OnceLock::new(),
+            identity,
+            timeout,
+            committer: Committer::default(),
+            budget: ByteBudget::new(timeout),
+            stored_due: Notify::new(),
+        }
+    }
+
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// Does nothing once it has succeeded. It has no deadline, because a migration may take long.
+    pub async fn open(&self) -> Result<(), StoreError> {
+        let Some(mut store) = lock(&self.unopened).take() else { return Ok(()) };
+        let opening = AssertUnwindSafe(store.open(self.identity.clone(), self.timeout));
+        let panicked =
+            |_| Err(StoreError::misconfigured("the store panicked while opening; fix it"));
+        let opened = opening.catch_unwind().await.unwrap_or_else(panicked);
+        let opened = opened.map_err(|error| error.in_doubt(false).of_store(&self.label));
+        match &opened {
+            Ok(()) => drop(self.opened.set(store)),
+            Err(error) => {
+                *lock(&self.unopened) = Some(store);
+                self.health.trip(error);
+            }
+        }
+        opened
+    }
+
+    pub(super) fn store(&self) -> Result<&dyn Store, StoreError> {
+        let closed = || StoreError::unavailable("it has been down since this node started");
+        self.opened.get().map(|store| &**store).ok_or_else(closed)
+    }
+
+    pub async fn survey(&self) -> Result<Survey, StoreError> {
+        let survey = self.read(0, |store| store.survey()).await;
+        self.health.note_read(survey.as_ref().err());
+        survey
+    }
+
+    /// `bytes` is how large the answer is known to be.
+    pub async fn find(&self, query: Query, bytes: usize) -> Result<Page, StoreError> {
+        self.read(bytes, |store| store.find(query.clone())).await
+    }
+
+    pub async fn counts(&self) -> Result<Vec<Count>, StoreError> {
+        self.read(0, |store| store.counts()).await
+    }
+
+    pub async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {
+        self.read(0, |store| store.finish_time(nth)).await
+    }
+
+    pub async fn is_uncommitted(&self, id: TaskId, transaction: i64) -> Result<bool, StoreError> {
+        self.read(0, |store| store.is_uncommitted(id, transaction)).await
+    }
+
+    pub async fn changed(&self) {
+        let Ok(store) = self.store() else { return std::future::pending().await };
+        if AssertUnwindSafe(store.changed()).catch_unwind().await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub(super) async fn close(&self) {
+        let _ = self.call_within(self.timeout, async { self.store()?.close().map(Ok).await }).await;
+    }
+
+    /// Tries twice, because a connection that died while it was idle fails its next call.
+    async fn read<'a, T, F>(
+        &'a self,
+        bytes: usize,
+        read: impl Fn(&'a dyn Store) -> F,
+    ) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        self.call_within(self.budget.time_for(bytes), async {
+            match read(self.store()?).await {
+                Err(_) => read(self.store()?).await,
+                answer => answer,
+            }
+        })
+        .await
+    }
+
+    /// A panic in a custom store must not take a service down.
+    pub(super) async fn call_within<T>(
+        &self,
+        timeout: Duration,
+        call: impl Future<Output = Result<T, StoreError>>,
+    ) -> Result<T, StoreError> {
+        let error = match tokio::time::timeout(timeout, AssertUnwindSafe(call).catch_unwind()).await
+        {
+            Ok(Ok(Ok(answer))) => return Ok(answer),
+            Ok(Ok(Err(error))) => error,
+            Ok(Err(_)) => {
+                StoreError::unavailable("the store's code panicked; fix it").in_doubt(true)
+            }
+            Err(_) => StoreError::silent(timeout).in_doubt(true),
+        };
+        Err(error.of_store(&self.label))
+    }
+}

@@ -1,0 +1,252 @@
+//! Empties a fallback store into the first store that is up.
+//!
+//! A pending task is leased, inserted under the same id, and deleted; one that has finished needs no
+//! lease. A crash between two steps leaves one copy or two, and never none.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::{POLL, is_open};
+use crate::chain::{Landed, Tier};
+use crate::lifecycle;
+use crate::record::{Record, Status, Token, When};
+use crate::runtime::node::Node;
+use crate::store::{
+    Claim, Filter, Insert, Lane, Lease, Outcome, Query, Set, StoreError, StoreErrorKind, Take,
+    Target, Write,
+};
+
+const BATCH: usize = 500;
+/// After a pass that had to leave tasks where they were. Meanwhile workers can run them from there.
+const STUCK_PAUSE: Duration = Duration::from_secs(5);
+
+pub(super) async fn run(node: Arc<Node>, source: Arc<Tier>) {
+    while is_open(&node) {
+        let is_stuck = pass(&node, &source, None).await;
+        let closed = node.pool.wait_until(|books| books.closed.then_some(()));
+        let _ = tokio::time::timeout(if is_stuck { STUCK_PAUSE } else { POLL }, closed).await;
+    }
+}
+
+/// Goes on until the deadline, or with none, while the node is open. Says whether tasks are stuck.
+pub(super) async fn pass(node: &Node, source: &Tier, deadline: Option<Instant>) -> bool {
+    let Some(destination) = node.chain.first_up(0).filter(|it| it.position < source.position)
+    else {
+        return false;
+    };
+    let mut pass = Pass { node, source, destination, deadline, moved: 0, stuck: Vec::new() };
+    let result = pass.move_everything().await;
+    let is_stuck = !pass.stuck.is_empty() && !destination.health.is_down();
+    pass.release_stuck().await;
+    if pass.moved > 0 {
+        let (from, to) = (source.label(), destination.label());
+        tracing::info!(tasks = pass.moved, from, to, "forwarded tasks from a fallback store");
+    }
+    if let Err(error) = result {
+        tracing::debug!(%error, "forwarding is put off");
+    }
+    is_stuck
+}
+
+struct Pass<'a> {
+    node: &'a Node,
+    source: &'a Tier,
+    destination: &'a Tier,
+    deadline: Option<Instant>,
+    moved: usize,
+    /// Those that can't be moved keep their lease for the pass, so that claims get past them.
+    stuck: Vec<Record>,
+}
+
+impl Pass<'_> {
+    fn may_go_on(&self) -> bool {
+        self.deadline.map_or_else(|| is_open(self.node), |deadline| Instant::now() < deadline)
+            && !self.source.health.is_down()
+            && !self.destination.health.is_down()
+            && self.stuck.len() < BATCH
+    }
+
+    fn max_bytes(&self) -> usize {
+        self.source.budget.bytes().min(self.destination.budget.bytes())
+    }
+
+    async fn move_everything(&mut self) -> Result<(), StoreError> {
+        if !self.may_go_on() {
+            return Ok(());
+        }
+        let counts = self.source.counts().await?;
+        let has = |status| counts.iter().any(|count| count.status == status);
+        // Results first: they may spare the destination's copy of a task from running again.
+        for status in [Status::Success, Status::Failed, Status::Cancelled] {
+            if has(status) {
+                self.move_finished(status).await?;
+            }
+        }
+        if has(Status::Pending) {
+            for lane in self.source.survey().await?.lanes {
+                self.move_lane(lane.lane).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn move_lane(&mut self, lane: Lane) -> Result<(), StoreError> {
+        // It isn't renewed, so it must outlast the steps that follow.
+        let duration = self.node.settings.lease.max(self.node.settings.store_timeout * 2);
+        while self.may_go_on() {
+            let claim = Claim {
+                takes: vec![Take { lane: lane.clone(), limit: BATCH, guard: None }],
+                max_bytes: self.max_bytes(),
+                lease: Lease { token: Token::for_forwarding(), duration },
+                ahead_of_time: true,
+            };
+            match self.source.committer.request(Write::Claim(claim), 0).await?.outcome {
+                Outcome::Claimed(records) if !records.is_empty() => self.move_all(records).await?,
+                _ => break,
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads the sizes first, so that the records can then be fetched in calls of a bounded size.
+    async fn move_finished(&mut self, status: Status) -> Result<(), StoreError> {
+        let mut query = Query::new(Filter::Status(status, None), BATCH);
+        while self.may_go_on() {
+            let page = self.source.find(query.clone(), 0).await?;
+            let sizes = page.records.iter().map(|it| (it.id, it.payload_len + it.output_len));
+            for (ids, bytes) in super::in_groups(sizes, self.max_bytes()) {
+                let whole =
+                    Query { payloads: true, outputs: true, ..Query::new(Filter::Ids(ids), BATCH) };
+                let mut records = self.source.find(whole, bytes).await?.records;
+                records.retain(|record| record.state.status == status);
+                self.move_all(records).await?;
+                if !self.may_go_on() {
+                    break;
+                }
+            }
+            query.after = page.next;
+            if query.after.is_none() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn move_all(&mut self, records: Vec<Record>) -> Result<(), StoreError> {
+        let insert = |record: &Record| {
+            let weight = record.payload_len + record.output_len;
+            self.destination.committer.request(Write::Insert(copy_of(record)), weight)
+        };
+        let answers: Vec<_> = records.iter().map(insert).collect();
+        let (mut arrived, mut twinned, mut result) = (Vec::new(), Vec::new(), Ok(()));
+        for (record, answer) in records.into_iter().zip(answers) {
+            match answer.await {
+                Ok(Landed { outcome: Outcome::Inserted { .. }, .. }) => arrived.push(record),
+                Ok(_) => twinned.push(record),
+                Err(error) => {
+                    self.leave(record);
+                    if !matches!(error.kind(), StoreErrorKind::TooLarge | StoreErrorKind::Contended)
+                    {
+                        result = Err(error);
+                    }
+                }
+            }
+        }
+        self.destination.stored_due.notify_one();
+        arrived.extend(self.reconcile(twinned).await);
+        self.moved += arrived.len();
+        self.delete(arrived.iter().map(Target::from).collect()).await;
+        result
+    }
+
+    /// For tasks that the destination has already. Returns those whose copy here can go.
+    async fn reconcile(&mut self, records: Vec<Record>) -> Vec<Record> {
+        if records.is_empty() {
+            return records;
+        }
+        let query = Query::new(Filter::Ids(records.iter().map(|it| it.id).collect()), BATCH);
+        let twins = self.destination.find(query, 0).await.unwrap_or_default().records;
+        let mut can_go = Vec::new();
+        for record in records {
+            let is_safe = match twins.iter().find(|twin| twin.id == record.id) {
+                None => false,
+                Some(twin) if is_the_same_record(&record, twin) => {
+                    if twin.token != Token::NONE {
+                        let (one, other) = (self.source.label(), self.destination.label());
+                        tracing::error!(
+                            one,
+                            other,
+                            "these URLs name one store; remove one of them"
+                        );
+                    }
+                    false
+                }
+                Some(twin) if lifecycle::is_ahead_of_twin(&record, twin) => {
+                    let Insert { state, due, .. } = copy_of(&record);
+                    let set = Set { due: Some(due), ..Set::new(Target::from(twin), state) };
+                    let answer =
+                        self.destination.committer.request(Write::Set(set), record.output_len);
+                    matches!(answer.await, Ok(Landed { outcome: Outcome::Done, .. }))
+                }
+                // A node with its stores in another order may be about to delete that copy.
+                Some(twin) => {
+                    !(twin.state.status == Status::Running && twin.token.is_for_forwarding())
+                }
+            };
+            if is_safe { can_go.push(record) } else { self.leave(record) }
+        }
+        can_go
+    }
+
+    /// Keeps trying through an outage, because a copy that is left behind would run again.
+    async fn delete(&self, mut targets: Vec<Target>) {
+        loop {
+            let delete = |target| (target, self.source.committer.request(Write::Delete(target), 0));
+            let answers: Vec<_> = targets.drain(..).map(delete).collect();
+            for (target, answer) in answers {
+                if answer.await.is_err() {
+                    targets.push(target);
+                }
+            }
+            if targets.is_empty() || !super::open_after(self.node, POLL).await {
+                return;
+            }
+        }
+    }
+
+    fn leave(&mut self, mut record: Record) {
+        (record.payload, record.state.output) = Default::default();
+        self.stuck.push(record);
+    }
+
+    /// If this fails, recovery takes them back when their leases end.
+    async fn release_stuck(&self) {
+        let release = |record: &Record| {
+            let set = Set::new(Target::from(record), record.state.with_status(Status::Pending));
+            self.source.committer.request(Write::Set(set), record.payload_len)
+        };
+        let leased = self.stuck.iter().filter(|record| record.state.status == Status::Running);
+        futures_util::future::join_all(leased.map(release)).await;
+    }
+}
+
+fn copy_of(record: &Record) -> Insert {
+    let (status, due) = match record.state.status {
+        // By the time that is left, because the two stores' clocks may differ.
+        Status::Running => (Status::Pending, When::delayed(record.due_at.since(record.updated_at))),
+        finished => (finished, When::At(record.due_at)),
+    };
+    Insert {
+        key: record.key.clone(),
+        state: record.state.with_status(status),
+        due,
+        history: Some((record.created_at, record.updated_at)),
+        ..Insert::new(record.id, record.name.clone(), record.payload.clone())
+    }
+}
+
+/// As when two URLs lead to one store. Deleting it would then delete the only copy.
+fn is_the_same_record(one: &Record, other: &Record) -> bool {
+    let marks = |it: &Record| (it.row, it.token, it.owner, it.state.status, it.updated_at);
+    marks(one) == marks(other)
+}

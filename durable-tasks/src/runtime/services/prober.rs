@@ -1,0 +1,33 @@
+//! Tries a store that is in question with a write, so that its breaker opens and closes with no
+//! caller having to find out.
+
+use std::sync::Arc;
+
+use super::{POLL, open_after};
+use crate::chain::Tier;
+use crate::runtime::node::Node;
+use crate::runtime::pool::Books;
+use crate::store::Write;
+
+pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
+    while open_after(&node, POLL).await {
+        if tier.health.is_down() && node.chain.first_up(0).is_some() {
+            free_workers_that_wait_for(&node, &tier);
+        }
+        if tier.health.is_in_question() && tier.open().await.is_ok() {
+            let _ = tier.committer.request(Write::Heartbeat, 0).await;
+        }
+        if tier.health.reads_fail() && !tier.health.is_down() {
+            let _ = tier.survey().await;
+        }
+    }
+}
+
+/// The other stores' tasks need them. Memory stays bounded, since this store gives no more leases.
+fn free_workers_that_wait_for(node: &Arc<Node>, tier: &Tier) {
+    for hold in node.pool.read(Books::holds) {
+        if hold.tier().is_some_and(|leased| leased.position == tier.position) {
+            node.free_kept_worker(&hold);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Finding the one server that takes a namespace's writes.
+//!
+//! All of a namespace's keys are in one slot, so a cluster too needs only one connection. The
+//! client's own cluster and Sentinel layers would resend writes, and skip our checks of a server.
+
+use std::sync::Mutex;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, FromRedisValue, RedisError, Value};
+
+use super::address::{Address, Endpoint, Topology};
+use super::error;
+use crate::store::{StoreError, StoreErrorKind};
+use crate::sync::lock;
+
+pub(super) struct Locator {
+    pub address: Address,
+    /// Any key of the namespace.
+    key: String,
+    /// The servers of our slot, which can be asked when all that the URL lists are gone.
+    learnt: Mutex<Vec<Endpoint>>,
+}
+
+impl Locator {
+    pub fn new(address: Address, key: String) -> Self {
+        Self { address, key, learnt: Mutex::default() }
+    }
+
+    /// Asks all hosts at once, so that a frozen one costs nothing.
+    pub async fn primary(&self) -> Result<Endpoint, StoreError> {
+        let mut hosts = [&self.address.hosts[..], &lock(&self.learnt)].concat();
+        hosts.sort();
+        hosts.dedup();
+        let mut answers: FuturesUnordered<_> = hosts.iter().map(|host| self.ask(host)).collect();
+        let mut failure = error::unexpected_reply();
+        while let Some(answer) = answers.next().await {
+            match answer {
+                Ok(primary) => return Ok(primary),
+                Err(_) if failure.kind() == StoreErrorKind::Misconfigured => {}
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+
+    pub async fn ask(&self, host: &Endpoint) -> Result<Endpoint, StoreError> {
+        match &self.address.topology {
+            Topology::Standalone => Ok(host.clone()),
+            Topology::Cluster => self.ask_cluster(host).await,
+            Topology::Sentinel { service, access } => {
+                let mut question = redis::cmd("SENTINEL");
+                question.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
+                let asking = async {
+                    question
+                        .query_async(&mut connect(&access.client(host)?).await?)
+                        .await
+                        .map_err(explain)
+                };
+                let primary: Option<Endpoint> = asking.await.map_err(|error| {
+                    let message = format!(
+                        "no sentinel could be asked, with the URL's sentinel_password if it has \
+                         one: {error}"
+                    );
+                    StoreError::new(error.kind(), message)
+                })?;
+                primary.ok_or_else(|| {
+                    StoreError::misconfigured(format!(
+                        "the sentinels watch no primary named {service:?}; correct the URL's path"
+                    ))
+                })
+            }
+        }
+    }
+
+    async fn ask_cluster(&self, host: &Endpoint) -> Result<Endpoint, StoreError> {
+        let mut connection = connect(&self.address.access.client(host)?).await?;
+        let mut question = redis::pipe();
+        question.cmd("CLUSTER").arg("KEYSLOT").arg(&self.key).cmd("CLUSTER").arg("SLOTS");
+        let (slot, ranges): (i64, Vec<Vec<Value>>) =
+            question.query_async(&mut connection).await.map_err(explain)?;
+        let servers = ranges.iter().find_map(|range| match &range[..] {
+            [Value::Int(first), Value::Int(last), servers @ ..] => {
+                (*first..=*last).contains(&slot).then_some(servers)
+            }
+            _ => None,
+        });
+        // An endpoint that is left out means the host that was asked.
+        let endpoint = |server: &Value| match server.as_sequence()? {
+            [name, Value::Int(port), ..] => {
+                let name = String::from_redis_value_ref(name).ok().filter(|it| !it.is_empty());
+                Some((name.unwrap_or_else(|| host.0.clone()), u16::try_from(*port).ok()?))
+            }
+            _ => None,
+        };
+        let servers: Vec<_> = servers.unwrap_or_default().iter().map_while(endpoint).collect();
+        let primary = servers.first().cloned().ok_or_else(|| {
+            StoreError::unavailable(format!(
+                "no node of the cluster serves slot {slot}; check it with redis-cli --cluster check"
+            ))
+        })?;
+        *lock(&self.learnt) = servers;
+        Ok(primary)
+    }
+}
+
+pub(super) async fn connect(client: &Client) -> Result<MultiplexedConnection, StoreError> {
+    // The client's own limits, 500 ms for a reply, would undercut the runtime's deadline.
+    let config =
+        AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
+    client.get_multiplexed_async_connection_with_config(&config).await.map_err(explain)
+}
+
+/// No script has run yet, so no format is in question.
+fn explain(error: RedisError) -> StoreError {
+    let first = error.clone().into_server_errors().and_then(|errors| errors.first().cloned());
+    error::explain(&first.map_or(error, |(_, error)| error.into()), 0)
+}

@@ -1,0 +1,100 @@
+//! Surveys, queries and counts.
+
+use std::collections::HashMap;
+
+use super::row::escape_key;
+use super::{Dialect, Result, Row, Session, Value, record, record_columns};
+use crate::record::{Record, TaskId, Timestamp};
+use crate::store::{Count, Filter, Page, Query, StoreError, Survey};
+
+impl<D: Dialect> Session<'_, D> {
+    pub(super) async fn survey(mut self) -> Result<Survey> {
+        let sql = "SELECT task_class, count(*) FROM durable_tasks /* by lane */
+                   WHERE namespace = ? AND status = 'running' GROUP BY task_class";
+        let rows = self.fetch(sql, &[self.namespace()]).await?;
+        let running = rows.iter().map(|row| Ok((row.name(0)?, row.number(1)?)));
+        Ok(Survey {
+            now: self.now,
+            running: running.collect::<Result<_>>()?,
+            lanes: D::lanes(&mut self).await?,
+            cells: self.cells().await?,
+            // A full disk fails whole commits, so each node learns of it from its own.
+            full: false,
+        })
+    }
+
+    pub(super) async fn counts(mut self) -> Result<Vec<Count>> {
+        let sql = "SELECT task_class, status, count(*) FROM durable_tasks /* by lane */
+                   WHERE namespace = ? GROUP BY status, task_class";
+        let count = |row: &Row<D>| {
+            Ok(Count { name: row.name(0)?, status: row.status(1)?, tasks: row.number(2)? })
+        };
+        self.fetch(sql, &[self.namespace()]).await?.iter().map(count).collect()
+    }
+
+    pub(super) async fn finish_time(mut self, nth: u64) -> Result<Option<Timestamp>> {
+        let [finished, time] = D::FINISHED;
+        let sql = format!(
+            "SELECT {} FROM durable_tasks /* by finished */ WHERE namespace = ? AND {finished}
+             ORDER BY {time} DESC LIMIT 1 OFFSET ?",
+            D::select_time(time)
+        );
+        let values = [self.namespace(), Value::number(nth.saturating_sub(1))];
+        self.fetch(&sql, &values).await?.pop().map(|row| row.time(0)).transpose()
+    }
+
+    pub(super) async fn find(mut self, query: Query) -> Result<Page> {
+        let Query { filter, limit, after, payloads, outputs } = &query;
+        let select =
+            format!("SELECT {} FROM durable_tasks", record_columns::<D>(*payloads, *outputs));
+        let mut values = vec![self.namespace()];
+        let clauses = match filter {
+            Filter::Ids(ids) => return self.find_ids(&select, ids).await,
+            Filter::Abandoned { .. } => {
+                values.push(Value::time(self.now));
+                "/* by lane */ WHERE namespace = ? AND status = 'running'
+                 AND (lease_time IS NULL OR lease_time <= ?) ORDER BY task_class"
+                    .to_owned()
+            }
+            Filter::Key(key) => {
+                let after = cursor(after.as_deref())?.map_or(i64::MIN, i64::from_be_bytes);
+                values.extend([Value::Text(Some(escape_key(key))), Value::number(after)]);
+                "/* by key */ WHERE namespace = ? AND task_key = ? AND seq > ? ORDER BY seq".into()
+            }
+            Filter::Status(status, name) => {
+                let mut clauses = format!("WHERE namespace = ? AND status = '{status}'");
+                if let Some(name) = name {
+                    clauses += " AND task_class = ?";
+                    values.push(Value::text(name));
+                }
+                if let Some(id) = cursor(after.as_deref())? {
+                    clauses += " AND id > ?";
+                    values.push(Value::Id(TaskId::from_bytes(id)));
+                }
+                clauses + " ORDER BY id"
+            }
+        };
+        values.push(Value::number(*limit));
+        let rows = self.fetch(&format!("{select} {clauses} LIMIT ?"), &values).await?;
+        let records: Vec<Record> = rows.iter().map(record).collect::<Result<_>>()?;
+        let last = records.last().filter(|_| records.len() == *limit);
+        let next = last.and_then(|last| match filter {
+            Filter::Key(_) => last.row.map(|seq| seq.to_be_bytes().to_vec()),
+            Filter::Status(..) => Some(last.id.as_bytes().to_vec()),
+            _ => None,
+        });
+        Ok(Page { records, next: next.map(Into::into) })
+    }
+
+    async fn find_ids(mut self, select: &str, ids: &[TaskId]) -> Result<Page> {
+        let sql = format!("{select} /* by id */ WHERE namespace = ? AND id IN ?");
+        let rows = self.for_ids(&sql, &[], ids).await?;
+        let found = rows.iter().map(|row| record(row).map(|record| (record.id, record)));
+        let mut found = found.collect::<Result<HashMap<_, _>>>()?;
+        Ok(Page { records: ids.iter().filter_map(|id| found.remove(id)).collect(), next: None })
+    }
+}
+
+fn cursor<const N: usize>(after: Option<&[u8]>) -> Result<Option<[u8; N]>, StoreError> {
+    after.map(<[u8; N]>::try_from).transpose().map_err(|_| StoreError::foreign_cursor())
+}

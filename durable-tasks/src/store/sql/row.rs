@@ -1,0 +1,189 @@
+//! Between records and rows.
+//!
+//! Text columns can hold neither NUL nor what isn't UTF-8. So a payload or an output that has
+//! either goes in a binary column beside its text column, and a key has its NULs escaped.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+
+use super::{Dialect, Result, Row, Scope, Value};
+use crate::record::{NodeId, Record, State, TaskId, Timestamp, Token};
+use crate::store::{Insert, Set, StoreError, StoreErrorKind};
+
+/// What a [`Set`] always replaces.
+pub(crate) const STATE_COLUMNS: [&str; 8] = [
+    "status",
+    "priority",
+    "retry_count",
+    "crash_count",
+    "last_error",
+    "output",
+    "output_binary",
+    "update_time",
+];
+
+/// What an [`Insert`] gives, before the [`STATE_COLUMNS`].
+pub(crate) const INSERTED_COLUMNS: [&str; 13] = [
+    "namespace",
+    "id",
+    "task_class",
+    "task_key",
+    "task_data",
+    "task_data_binary",
+    "create_time",
+    "next_retry_time",
+    "lease_time",
+    "lease_token",
+    "lease_owner",
+    "slot",
+    "blocked",
+];
+
+pub(crate) struct NewRow<'a> {
+    pub id: TaskId,
+    pub values: Vec<Value<'a>>,
+}
+
+impl<'a> NewRow<'a> {
+    pub fn new(insert: &'a Insert, blocked: bool, scope: &'a Scope, now: Timestamp) -> Self {
+        let Insert { id, lease, .. } = *insert;
+        let (created_at, updated_at) = insert.times(now);
+        let [text, binary] = text_or_binary(Some(&insert.payload));
+        let inserted = [
+            Value::text(&scope.namespace),
+            Value::Id(id),
+            Value::text(&insert.name),
+            Value::Text(insert.key.as_deref().map(escape_key)),
+            text,
+            binary,
+            Value::time(created_at),
+            Value::time(insert.due.resolve(now)),
+            Value::Time(lease.map(|lease| now.plus(lease.duration))),
+            Value::number(lease.map_or(Token::NONE, |lease| lease.token).0),
+            Value::Number(lease.map(|_| scope.node.0)),
+            Value::Bytes(insert.slot.as_ref().map(|slot| slot.key.as_bytes())),
+            Value::number(blocked),
+        ];
+        let values = inserted.into_iter().chain(state_values(&insert.state, updated_at));
+        Self { id, values: values.collect() }
+    }
+}
+
+pub(crate) struct Change<'a> {
+    pub set: &'a Set,
+    /// For the [`STATE_COLUMNS`], and then the due time, or null to keep it.
+    pub values: Vec<Value<'a>>,
+}
+
+impl<'a> Change<'a> {
+    pub fn new(set: &'a Set, now: Timestamp) -> Self {
+        let due = Value::Time(set.due.map(|due| due.resolve(now)));
+        Self { set, values: state_values(&set.state, now).into_iter().chain([due]).collect() }
+    }
+}
+
+/// Refuses a row that no statement could carry.
+pub(super) fn check_size(values: &[Value<'_>], scope: &Scope) -> Result<(), StoreError> {
+    let (bytes, limit) = (values.iter().map(Value::size).sum::<usize>(), scope.max_statement_bytes);
+    if bytes <= limit {
+        return Ok(());
+    }
+    Err(StoreError::new(
+        StoreErrorKind::TooLarge,
+        format!(
+            "the row takes {bytes} bytes, and the server accepts {limit}; \
+             raise its max_allowed_packet, then restart this node"
+        ),
+    ))
+}
+
+fn state_values(state: &State, updated_at: Timestamp) -> [Value<'_>; STATE_COLUMNS.len()] {
+    let [text, binary] = text_or_binary(state.output.as_deref());
+    [
+        Value::text(state.status.as_str()),
+        Value::number(state.priority),
+        Value::number(state.failures),
+        Value::number(state.crashes),
+        Value::Text(state.last_error.as_deref().map(Cow::Borrowed)),
+        text,
+        binary,
+        Value::time(updated_at),
+    ]
+}
+
+fn text_or_binary(bytes: Option<&[u8]>) -> [Value<'_>; 2] {
+    let text = bytes.and_then(|it| std::str::from_utf8(it).ok()).filter(|it| !it.contains('\0'));
+    [Value::Text(text.map(Cow::Borrowed)), Value::Bytes(bytes.filter(|_| text.is_none()))]
+}
+
+pub(super) fn escape_key(key: &str) -> Cow<'_, str> {
+    if key.contains(['\0', '\x01']) {
+        key.replace('\x01', "\x011").replace('\0', "\x010").into()
+    } else {
+        key.into()
+    }
+}
+
+fn unescape_key(stored: String) -> String {
+    if stored.contains('\x01') {
+        stored.replace("\x010", "\0").replace("\x011", "\x01")
+    } else {
+        stored
+    }
+}
+
+/// What [`record`] reads.
+pub(crate) fn record_columns<D: Dialect>(payloads: bool, outputs: bool) -> String {
+    let times = ["create_time", "update_time", "next_retry_time", "lease_time"];
+    format!(
+        "seq, id, task_class, task_key, status, priority, retry_count, crash_count, last_error, \
+         lease_token, lease_owner, {}, {}, {}, {}",
+        times.map(D::select_time).join(", "),
+        D::SIZES.join(", "),
+        if payloads { D::BODIES[0] } else { "NULL" },
+        if outputs { D::BODIES[1] } else { "NULL" },
+    )
+}
+
+pub(crate) fn record<D: Dialect>(row: &Row<D>) -> Result<Record> {
+    Ok(Record {
+        row: row.optional_number(0)?,
+        id: row.id(1)?,
+        name: row.name(2)?,
+        key: row.text(3)?.map(unescape_key),
+        state: State {
+            status: row.status(4)?,
+            priority: row.number(5)?,
+            failures: row.number(6)?,
+            crashes: row.number(7)?,
+            last_error: row.text(8)?.map(Into::into),
+            output: row.bytes(18)?.map(Bytes::copy_from_slice),
+        },
+        token: Token(row.number(9)?),
+        owner: row.optional_number(10)?.map(NodeId),
+        created_at: row.time(11)?,
+        updated_at: row.time(12)?,
+        due_at: row.time(13)?,
+        lease_until: row.time(14)?,
+        payload_len: row.number(15)?,
+        output_len: row.number(16)?,
+        payload: Bytes::copy_from_slice(row.bytes(17)?.unwrap_or_default()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_key_survives_escaping() {
+        let parts = ["", "\0", "\x01", "0", "1"];
+        for key in parts.map(|a| parts.map(|b| parts.map(|c| [a, b, c].concat()))).concat().concat()
+        {
+            let stored = escape_key(&key).into_owned();
+            assert!(!stored.contains('\0'));
+            assert_eq!(unescape_key(stored), key);
+        }
+    }
+}
