@@ -94,3 +94,25 @@ fn web_finishes_its_task_on_sigterm() {
     assert_mentions(status.unwrap(), &["200 OK"]);
     assert_mentions(output.collect::<String>(), &["sent the receipt for order 42", "0 left"]);
 }
+
+#[test]
+fn fallback_accepts_every_order_and_ends_empty() {
+    let output = output_of(&mut example("fallback"));
+    assert_mentions(&output, &["main.db is down", "order 4 was accepted", "main.db is back"]);
+    assert_mentions(output, &["has 4 records, and 0 tasks are left"]);
+}
+
+support::on_postgres!(transaction_sends_only_the_receipt_that_was_committed);
+async fn transaction_sends_only_the_receipt_that_was_committed() {
+    let output = output_of(example("transaction").arg(Backend::postgres().in_own_database().url));
+    assert_mentions(&output, &["receipt to paid@", "declined@example.com: rolled back"]);
+    assert!(!output.contains("receipt to declined@"), "{output}");
+}
+
+#[test]
+fn schema_prints_what_sqlite_needs() {
+    let sql = output_of(example("schema").arg("sqlite://"));
+    let backend = Backend::sqlite();
+    backend.sql().execute_batch(&sql).unwrap();
+    support::run_test(async { drop(backend.builder().migrate(false).start().await.unwrap()) });
+}

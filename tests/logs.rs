@@ -7,8 +7,10 @@ use std::fs::File;
 use std::sync::{Arc, LazyLock};
 
 use durable_tasks::{Status, durable_task};
+use serde_json::json;
 use support::backend::{leased, pending};
 use support::server::Server;
+use support::web::Web;
 use support::{Backend, assert_mentions, ms, on_redis, on_sqlite, until};
 use tempfile::NamedTempFile;
 
@@ -95,4 +97,26 @@ async fn an_outage_is_logged_once_each_way_without_the_password() {
     }
     let all = format!("{} {error} {error:?} {tasks:?}", log());
     assert!(!all.contains("hunter2") && !all.contains("SECRET"), "{all}");
+}
+
+on_sqlite!(a_sink_that_fails_is_logged_once_without_its_key);
+async fn a_sink_that_fails_is_logged_once_without_its_key(backend: Backend) {
+    use durable_tasks::alert::{WeCom, Webhook};
+
+    log();
+    let robot =
+        Web::start(|_, _| Some((200, json!({"errcode": 93000, "errmsg": "ROBOT_KEY"})))).await;
+    let closed = format!("127.0.0.1:{}", support::server::free_port());
+    let hook =
+        Webhook::new(format!("http://me:HOOK_KEY@{closed}/HOOK_KEY")).header("X", "HOOK_KEY");
+    let builder =
+        backend.builder().on_alert(WeCom::new(format!("{}/send?key=ROBOT_KEY", robot.url)));
+    let builder = builder.on_alert(hook).alert_if_late(ms(1));
+    backend.raw().await.insert(pending("waits_for_a_node", "{}")).await;
+    let _tasks = builder.submit_only().start().await.unwrap();
+    robot.until_requests(2).await;
+    for parts in [["WARN", &robot.url, "errcode 93000"], ["WARN", &closed, "refused"]] {
+        assert_eq!(lines_with(&[&parts[..], &["can't be delivered"]].concat()), 1, "{}", log());
+    }
+    assert!(!log().contains("_KEY"), "{}", log());
 }

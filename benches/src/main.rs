@@ -1,19 +1,16 @@
 //! Measures durable-tasks beside the fastest peers on each store.
 
 mod contenders;
+mod databases;
 mod measure;
 mod table;
 mod workload;
 
-use std::time::Duration;
-
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
 use clap::{Parser, Subcommand, ValueEnum};
 
-use crate::contenders::{apalis, bullmq, ours, river};
-use crate::measure::Measure;
-
-const GIVE_UP_AFTER: Duration = Duration::from_secs(300);
+use crate::contenders::{apalis_postgres, apalis_redis, bullmq, graphile, ours, river};
+use crate::measure::Measurement;
 
 /// Measures durable-tasks beside the fastest peers on each store.
 #[derive(Parser)]
@@ -28,7 +25,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Makes one measurement in this process and prints the figure, as for a profiler.
-    One { library: Library, measure: Measure, tasks: u64, url: String },
+    One {
+        library: Library,
+        #[command(flatten)]
+        measurement: Measurement,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -36,25 +37,24 @@ enum Library {
     DurableTasks,
     Riverqueue,
     ApalisRedis,
+    ApalisPostgres,
+    ApalisMysql,
     BullmqOfficial,
+    GraphileWorker,
 }
 
 fn main() -> Result<()> {
     let Arguments { plan, command } = Arguments::parse();
-    let Some(Command::One { library, measure, tasks, url }) = command else {
+    let Some(Command::One { library, measurement }) = command else {
         return plan.print();
     };
-    let measuring = async {
-        match library {
-            Library::DurableTasks => measure::run::<ours::Ours>(measure, &url, tasks).await,
-            Library::Riverqueue => measure::run::<river::River>(measure, &url, tasks).await,
-            Library::ApalisRedis => measure::run::<apalis::Apalis>(measure, &url, tasks).await,
-            Library::BullmqOfficial => measure::run::<bullmq::BullMq>(measure, &url, tasks).await,
-        }
-    };
-    let tokio = tokio::runtime::Runtime::new()?;
-    let figure = tokio.block_on(async { tokio::time::timeout(GIVE_UP_AFTER, measuring).await });
-    println!("{}", figure.context("the measurement didn't finish")??);
-    // The workers aren't stopped, and dropping the runtime under them would only make noise.
-    std::process::exit(0)
+    match library {
+        Library::DurableTasks => measurement.print::<ours::Ours>(),
+        Library::Riverqueue => measurement.print::<river::River>(),
+        Library::ApalisRedis => measurement.print::<apalis_redis::Apalis>(),
+        Library::ApalisPostgres => measurement.print::<apalis_postgres::Apalis>(),
+        Library::ApalisMysql => bail!("run apalis-mysql-bench, which is beside this program"),
+        Library::BullmqOfficial => measurement.print::<bullmq::BullMq>(),
+        Library::GraphileWorker => measurement.print::<graphile::Graphile>(),
+    }
 }

@@ -1,14 +1,16 @@
 //! One measurement of one library. Each is made in a process of its own.
 
+use std::fmt::Display;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
+use clap::{Parser, ValueEnum};
 use tokio::task::JoinSet;
 
-use crate::contenders::Contender;
 use crate::workload::{self, Receipt};
 
+const GIVE_UP_AFTER: Duration = Duration::from_secs(300);
 const SUBMITTERS: u64 = 64;
 const PRELOAD_BATCH: u64 = 1000;
 /// Lets the workers connect and fall idle.
@@ -26,7 +28,49 @@ pub enum Measure {
     Memory,
 }
 
-pub async fn run<C: Contender>(measure: Measure, url: &str, tasks: u64) -> Result<f64> {
+pub trait Contender: Clone + Send + Sync + 'static {
+    /// Opens the store and prepares it, but runs nothing yet.
+    async fn open(url: &str) -> Result<Self>;
+
+    async fn start_workers(&mut self) -> Result<()>;
+
+    fn submit(&self, receipt: Receipt) -> impl Future<Output = Result<()>> + Send;
+
+    /// Stores these orders in the library's fastest way.
+    async fn preload(&self, orders: Range<u64>) -> Result<()>;
+
+    /// Returns when the store has recorded the completion of all these tasks, which have run.
+    async fn all_recorded(&self, tasks: u64) -> Result<()>;
+}
+
+#[derive(Parser)]
+pub struct Measurement {
+    measure: Measure,
+    tasks: u64,
+    url: String,
+}
+
+impl Measurement {
+    /// Prints the figure, and ends the process.
+    pub fn print<C: Contender>(&self) -> Result<()> {
+        let measuring = run::<C>(self.measure, &self.url, self.tasks);
+        let tokio = tokio::runtime::Runtime::new()?;
+        let figure = tokio.block_on(async { tokio::time::timeout(GIVE_UP_AFTER, measuring).await });
+        println!("{}", figure.context("the measurement didn't finish")??);
+        // The workers aren't stopped, and dropping the runtime under them would only make noise.
+        std::process::exit(0)
+    }
+}
+
+pub fn worker_stopped(how: Result<(), impl Display>) {
+    eprintln!(
+        "the worker stopped: {}",
+        how.err().map(|error| error.to_string()).unwrap_or_default()
+    );
+    std::process::exit(1);
+}
+
+async fn run<C: Contender>(measure: Measure, url: &str, tasks: u64) -> Result<f64> {
     let contender = C::open(url).await?;
     let figure = match measure {
         Measure::EndToEnd => end_to_end(contender, tasks).await?,

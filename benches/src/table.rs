@@ -6,13 +6,8 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::Library;
+use crate::databases::Store;
 use crate::measure::{Measure, median};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Store {
-    Sqlite,
-    Redis,
-}
 
 #[derive(Args)]
 pub struct Plan {
@@ -28,21 +23,23 @@ pub struct Plan {
     /// Divides every number of tasks, for a quick look.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     shrink: u64,
-    /// An empty Redis database, which is emptied again after each measurement.
-    #[arg(long, env = "REDIS_URL", hide_env_values = true, default_value = "")]
-    redis_url: String,
 }
 
 /// Enough tasks for a few seconds of each library's time.
-fn tasks(library: Library, measure: Measure) -> u64 {
+fn tasks(store: Store, library: Library, measure: Measure) -> u64 {
     match (measure, library) {
         (Measure::Memory, _) => 1_000_000,
         (Measure::Latency, _) => 200,
-        (Measure::EndToEnd, Library::Riverqueue) => 10_000,
+        (
+            Measure::EndToEnd,
+            Library::Riverqueue | Library::ApalisPostgres | Library::GraphileWorker,
+        ) => 10_000,
+        (_, Library::ApalisMysql) => 3_000,
+        _ if store == Store::Mysql => 50_000,
         // Its worker exits on a backlog above 8,000.
         (Measure::Drain, Library::ApalisRedis) => 7_900,
-        (_, Library::Riverqueue | Library::BullmqOfficial) => 50_000,
-        (_, Library::DurableTasks | Library::ApalisRedis) => 200_000,
+        (_, Library::Riverqueue | Library::BullmqOfficial | Library::ApalisPostgres) => 50_000,
+        (_, Library::DurableTasks | Library::ApalisRedis | Library::GraphileWorker) => 200_000,
     }
 }
 
@@ -53,10 +50,6 @@ impl Plan {
         for &store in
             Store::value_variants().iter().filter(|&&it| self.store.is_none_or(|only| only == it))
         {
-            if store == Store::Redis {
-                let keys: u64 = redis::cmd("DBSIZE").query(&mut self.redis()?)?;
-                ensure!(keys == 0, "the Redis database has keys; give an empty one");
-            }
             for &measure in Measure::value_variants() {
                 if self.measure.is_none_or(|only| only == measure) {
                     self.print_rows(store, measure)?;
@@ -73,12 +66,19 @@ impl Plan {
             (_, Store::Redis) => {
                 &[Library::DurableTasks, Library::ApalisRedis, Library::BullmqOfficial]
             }
+            (_, Store::Postgres) => &[
+                Library::DurableTasks,
+                Library::Riverqueue,
+                Library::ApalisPostgres,
+                Library::GraphileWorker,
+            ],
+            (_, Store::Mysql) => &[Library::DurableTasks, Library::ApalisMysql],
         };
-        let tasks = |library| tasks(library, measure).div_ceil(self.shrink);
+        let tasks = |library| tasks(store, library, measure).div_ceil(self.shrink);
         let mut figures = vec![Vec::new(); libraries.len()];
         for _ in 0..self.rounds {
             for (&library, figures) in libraries.iter().zip(&mut figures) {
-                figures.push(self.measure_once(store, library, measure, tasks(library))?);
+                figures.push(measure_once(store, library, measure, tasks(library))?);
             }
         }
 
@@ -105,38 +105,22 @@ impl Plan {
         }
         Ok(())
     }
+}
 
-    fn measure_once(
-        &self,
-        store: Store,
-        library: Library,
-        measure: Measure,
-        tasks: u64,
-    ) -> Result<f64> {
-        // In the target folder, because the system's temporary folder may be in memory.
-        let program = std::env::current_exe()?;
-        let folder = tempfile::tempdir_in(program.parent().unwrap_or(&program))?;
-        let url = match store {
-            Store::Sqlite => format!("sqlite://{}", folder.path().join("bench.db").display()),
-            Store::Redis => self.redis_url.clone(),
-        };
-        let arguments = ["one", &word(&library), &word(&measure), &tasks.to_string(), &url];
-        let output = Command::new(&program).args(arguments).output()?;
-        if store == Store::Redis {
-            redis::cmd("FLUSHDB").arg("SYNC").exec(&mut self.redis()?)?;
-        }
-        ensure!(
-            output.status.success(),
-            "{library:?}: {}",
-            String::from_utf8_lossy(&output.stderr)
-        );
-        Ok(String::from_utf8(output.stdout)?.trim().parse()?)
+fn measure_once(store: Store, library: Library, measure: Measure, tasks: u64) -> Result<f64> {
+    let program = std::env::current_exe()?;
+    let mut command = Command::new(&program);
+    if library == Library::ApalisMysql {
+        command = Command::new(program.with_file_name("apalis-mysql-bench"));
+    } else {
+        command.args(["one", &word(&library)]);
     }
-
-    fn redis(&self) -> Result<redis::Connection> {
-        ensure!(!self.redis_url.is_empty(), "REDIS_URL isn't set; use benches/run");
-        Ok(redis::Client::open(self.redis_url.as_str())?.get_connection()?)
-    }
+    command.args([word(&measure), tasks.to_string()]);
+    // In the target folder, because the system's temporary folder may be in memory.
+    let folder = program.parent().unwrap_or(&program);
+    let output = store.with_empty(folder, |url| command.arg(url).output())??;
+    ensure!(output.status.success(), "{library:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?.trim().parse()?)
 }
 
 fn word(value: &impl ValueEnum) -> String {

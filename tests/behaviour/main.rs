@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod attribute;
+mod compression;
 mod delays;
 mod deploys;
 mod memory_first;

@@ -1,43 +1,8 @@
-//! The SQL table, as a DBA reads and writes it.
+//! What is particular to SQLite's table. `tests/sql` has what the SQL stores share.
 
-use durable_tasks::{Status, TaskId, durable_task};
-use support::probe::{DoubleTask, double};
-use support::{Backend, Probe, assert_mentions, on_sqlite, secs};
-
-use crate::until_status;
-
-on_sqlite!(an_insert_by_hand_submits_a_task);
-async fn an_insert_by_hand_submits_a_task(backend: Backend) {
-    let tasks = backend.start().await;
-    let insert = r#"INSERT INTO durable_tasks (task_class, task_data) VALUES ('double', '{"n": 8}') RETURNING id"#;
-    let id: String = backend.sql().query_row(insert, [], |row| row.get(0)).unwrap();
-    assert_eq!(tasks.result::<DoubleTask>(id.parse().unwrap()).await, Ok(16));
-}
-
-#[durable_task(max_attempts = 1)]
-async fn fails_at_first(#[state] probe: Probe) -> Result<(), &'static str> {
-    if probe.note_start(0) == 1 { Err("first") } else { Ok(()) }
-}
-
-on_sqlite!(an_update_by_hand_runs_a_failed_task_again);
-async fn an_update_by_hand_runs_a_failed_task_again(backend: Backend) {
-    let tasks = backend.start().await;
-    let id = tasks.submit(fails_at_first()).await.unwrap().id();
-    until_status(&tasks, id, Status::Failed).await;
-    backend
-        .sql()
-        .execute("UPDATE durable_tasks SET status = 'pending' WHERE id = ?1", [id.to_string()])
-        .unwrap();
-    assert_eq!(until_status(&tasks, id, Status::Success).await.attempts, 2);
-}
-
-on_sqlite!(the_statements_in_the_docs_work);
-async fn the_statements_in_the_docs_work(backend: Backend) {
-    let tasks = backend.start_submit_only().await;
-    let (_, rest) = include_str!("../../docs/stores.md").split_once("```sql").unwrap();
-    backend.sql().execute_batch(rest.split_once("```").unwrap().0).unwrap();
-    assert_eq!(tasks.stats().await.unwrap().by_name["send_receipt"][&Status::Pending], 1);
-}
+use durable_tasks::TaskId;
+use support::probe::double;
+use support::{Backend, assert_mentions, on_sqlite, secs};
 
 on_sqlite!(a_row_reads_as_text_json_and_times);
 async fn a_row_reads_as_text_json_and_times(backend: Backend) {

@@ -60,11 +60,11 @@ async fn the_sets_of_one_batch_each_keep_their_own_values(backend: Backend) {
     let next = |n: usize| {
         let state = State {
             failures: n as u32,
-            last_error: (n % 3 > 0).then(|| format!("𝄞 {n}").into()),
+            last_error: (n % 3 != 1).then(|| format!("𝄞 {n}").into()),
             output: outputs[n % 4].map(Into::into),
             ..State::default()
         };
-        (state, (n % 5 > 0).then(|| Timestamp::from_millis(n as u64)))
+        (state, (n % 5 != 1).then(|| Timestamp::from_millis(n as u64)))
     };
     let set = |(n, record)| {
         let (state, due) = next(n);

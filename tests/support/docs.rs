@@ -9,7 +9,11 @@ macro_rules! pages {
 
 pages! {
     Readme: "README.md",
+    Alerts: "docs/alerts.md",
     Attribute: "docs/attribute.md",
     ChangingATask: "docs/changing-a-task.md",
+    Fallback: "docs/fallback.md",
     GettingStarted: "docs/getting-started.md",
+    Stores: "docs/stores.md",
+    Transactions: "docs/transactions.md",
 }

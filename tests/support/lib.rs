@@ -126,7 +126,18 @@ macro_rules! on_each_table {
     };
 }
 
-/// Makes a test for PostgreSQL and one for MySQL out of an `async fn<DB: Application>(Backend)`.
+/// Makes a test for PostgreSQL and one for MySQL out of an `async fn(Backend)`.
+#[macro_export]
+macro_rules! on_each_sql_server {
+    ($test:ident) => {
+        $crate::with_servers!($test {
+            postgres => super::$test($crate::Backend::postgres()),
+            mysql => super::$test($crate::Backend::mysql())
+        });
+    };
+}
+
+/// The same out of an `async fn<DB: Application>(Backend)`.
 #[macro_export]
 macro_rules! on_each_sqlx {
     ($test:ident) => {

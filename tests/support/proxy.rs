@@ -18,6 +18,7 @@ struct Plan {
     marker: Option<&'static str>,
     then_stay_down: bool,
     down: bool,
+    silent_at_commit: bool,
     replies_dropped: usize,
     bytes_per_second: Option<usize>,
 }
@@ -48,6 +49,12 @@ impl Proxy {
         (plan.marker, plan.then_stay_down) = (Some(marker), then_stay_down);
     }
 
+    /// Holds back the next `COMMIT`, and keeps its connection to the server open, as a host that has
+    /// vanished would.
+    pub fn go_silent_at_commit(&self) {
+        self.plan.lock().unwrap().silent_at_commit = true;
+    }
+
     pub fn limit_speed(&self, bytes_per_second: usize) {
         self.plan.lock().unwrap().bytes_per_second = Some(bytes_per_second);
     }
@@ -76,6 +83,9 @@ impl Proxy {
             tokio::select! {
                 read = client.read(&mut request) => {
                     let request = &request[..read?];
+                    if self.plan.lock().unwrap().silent_at_commit && holds(request, "COMMIT") && !holds(request, "COMMITTED") {
+                        return server.read_to_end(&mut Vec::new()).await.map(drop);
+                    }
                     self.carry(request.len()).await;
                     server.write_all(request).await?;
                     if request.is_empty() {

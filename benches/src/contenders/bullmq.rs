@@ -9,7 +9,7 @@ use bullmq::types::RemoveOnFinish;
 use bullmq::worker::ProcessorFn;
 use bullmq::{Queue, QueueOptions, Worker, WorkerOptions};
 
-use super::Contender;
+use crate::measure::Contender;
 use crate::workload::{self, Receipt, WORKERS};
 
 #[derive(Clone)]

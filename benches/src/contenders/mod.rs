@@ -1,27 +1,24 @@
 //! Each library, behind one interface. We run with our defaults; each peer is tuned.
 
-pub mod apalis;
+pub mod apalis_postgres;
+pub mod apalis_redis;
 pub mod bullmq;
+pub mod graphile;
 pub mod ours;
 pub mod river;
 
-use std::ops::Range;
-
 use anyhow::Result;
+use sqlx::PgPool;
+use sqlx::postgres::PgPoolOptions;
 
-use crate::workload::Receipt;
+use crate::workload;
 
-pub trait Contender: Clone + Send + Sync + 'static {
-    /// Opens the store and prepares it, but runs nothing yet.
-    async fn open(url: &str) -> Result<Self>;
+/// More connections only slow the peers down on two cores, and so does a ping before each use.
+async fn postgres_pool(url: &str) -> Result<PgPool> {
+    Ok(PgPoolOptions::new().max_connections(8).test_before_acquire(false).connect(url).await?)
+}
 
-    async fn start_workers(&mut self) -> Result<()>;
-
-    fn submit(&self, receipt: Receipt) -> impl Future<Output = Result<()>> + Send;
-
-    /// Stores these orders in the library's fastest way.
-    async fn preload(&self, orders: Range<u64>) -> Result<()>;
-
-    /// Returns when the store has recorded the completion of all these tasks, which have run.
-    async fn all_recorded(&self, tasks: u64) -> Result<()>;
+async fn until_no_row(pool: &PgPool, sql: &'static str) -> Result<()> {
+    workload::poll_until(|| async { Ok(sqlx::query(sql).fetch_optional(pool).await?.is_none()) })
+        .await
 }

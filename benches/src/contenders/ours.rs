@@ -3,7 +3,7 @@ use std::ops::Range;
 use anyhow::Result;
 use durable_tasks::{Runtime, durable_task};
 
-use super::Contender;
+use crate::measure::Contender;
 use crate::workload::{self, Receipt};
 
 #[durable_task]

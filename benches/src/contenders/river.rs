@@ -1,17 +1,19 @@
-//! riverqueue on SQLite: one connection, 2,000 workers, a 1 ms cooldown and a 20 ms poll.
+//! riverqueue: 2,000 workers, a 1 ms cooldown and a 20 ms poll; one connection to SQLite, or 8 to
+//! PostgreSQL.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
-use riverqueue::migrate::SqliteMigrator;
+use riverqueue::migrate::{PostgresMigrator, SqliteMigrator};
 use riverqueue::sqlx::sqlite::{
     SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
 };
-use riverqueue::{Client, Job, JobArgs, QueueConfig, WorkContext, WorkOutcome, Workers, sqlx};
+use riverqueue::{Client, Job, JobArgs, QueueConfig, WorkContext, WorkOutcome, Workers};
 use serde::{Deserialize, Serialize};
+use sqlx::PgPool;
 
-use super::Contender;
+use crate::measure::Contender;
 use crate::workload::{self, Receipt};
 
 #[derive(Clone, Debug, Deserialize, JobArgs, Serialize)]
@@ -33,24 +35,41 @@ async fn send_receipt(_: WorkContext, _: Job<SendReceipt>) -> std::io::Result<Wo
 
 #[derive(Clone)]
 pub struct River {
-    pool: SqlitePool,
+    pool: Pool,
     client: Client,
+}
+
+#[derive(Clone)]
+enum Pool {
+    Sqlite(SqlitePool),
+    Postgres(PgPool),
+}
+
+async fn sqlite_pool(url: &str) -> Result<SqlitePool> {
+    let options = url
+        .parse::<SqliteConnectOptions>()?
+        .create_if_missing(true)
+        .journal_mode(SqliteJournalMode::Wal)
+        .synchronous(SqliteSynchronous::Full);
+    Ok(SqlitePoolOptions::new().max_connections(1).connect_with(options).await?)
 }
 
 impl Contender for River {
     async fn open(url: &str) -> Result<Self> {
-        let options = url
-            .parse::<SqliteConnectOptions>()?
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full);
-        let pool = SqlitePoolOptions::new().max_connections(1).connect_with(options).await?;
-        SqliteMigrator::new(pool.clone()).migrate_up().await?;
+        let (builder, pool) = if url.starts_with("sqlite") {
+            let pool = sqlite_pool(url).await?;
+            SqliteMigrator::new(pool.clone()).migrate_up().await?;
+            (Client::builder(pool.clone()), Pool::Sqlite(pool))
+        } else {
+            let pool = super::postgres_pool(url).await?;
+            PostgresMigrator::new(pool.clone()).migrate_up().await?;
+            (Client::builder(pool.clone()), Pool::Postgres(pool))
+        };
 
         let mut workers = Workers::new();
         workers.add_fn(send_receipt)?;
         let queue = QueueConfig::new(2000).with_fetch_poll_interval(Duration::from_millis(20));
-        let client = Client::builder(pool.clone())
+        let client = builder
             .workers(workers)
             .fetch_cooldown(Duration::from_millis(1))
             .queue("default", queue)
@@ -75,9 +94,14 @@ impl Contender for River {
 
     async fn all_recorded(&self, _: u64) -> Result<()> {
         let unfinished = "SELECT 1 FROM river_job WHERE state IN ('available', 'running') LIMIT 1";
-        workload::poll_until(|| async {
-            Ok(sqlx::query(unfinished).fetch_optional(&self.pool).await?.is_none())
-        })
-        .await
+        match &self.pool {
+            Pool::Postgres(pool) => super::until_no_row(pool, unfinished).await,
+            Pool::Sqlite(pool) => {
+                workload::poll_until(|| async {
+                    Ok(sqlx::query(unfinished).fetch_optional(pool).await?.is_none())
+                })
+                .await
+            }
+        }
     }
 }

@@ -8,10 +8,10 @@ use apalis::prelude::*;
 use apalis_redis::{Config, ConnectionManager, RedisStorage};
 use redis::AsyncTypedCommands;
 
-use super::Contender;
+use crate::measure::{self, Contender};
 use crate::workload::{self, Receipt, WORKERS};
 
-async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
+pub async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
     workload::handle();
     Ok(())
 }
@@ -41,12 +41,7 @@ impl Contender for Apalis {
             .backend(storage.poll_with_interval(Duration::from_millis(5)))
             .concurrency(WORKERS)
             .build(send_receipt);
-        tokio::spawn(async {
-            if let Err(error) = worker.run().await {
-                eprintln!("the apalis worker stopped: {error}");
-                std::process::exit(1);
-            }
-        });
+        tokio::spawn(async { measure::worker_stopped(worker.run().await) });
         Ok(())
     }
 

@@ -1,0 +1,54 @@
+//! apalis-postgres: batches of 1,000, NOTIFY, a 5 ms poll, no task locks, and 8 connections.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::Result;
+use apalis::prelude::*;
+use apalis_postgres::{Config, PostgresStorage};
+use sqlx::PgPool;
+
+use super::apalis_redis::send_receipt;
+use crate::measure::{self, Contender};
+use crate::workload::{Receipt, WORKERS};
+
+#[derive(Clone)]
+pub struct Apalis(PgPool);
+
+impl Apalis {
+    fn storage(&self) -> PostgresStorage<Receipt> {
+        let config = Config::default().queue("bench").batch_size(1000).lock_tasks(false);
+        PostgresStorage::new(&self.0).with_config(config)
+    }
+}
+
+impl Contender for Apalis {
+    async fn open(url: &str) -> Result<Self> {
+        let pool = super::postgres_pool(url).await?;
+        PostgresStorage::setup(&pool).await?;
+        Ok(Self(pool))
+    }
+
+    async fn start_workers(&mut self) -> Result<()> {
+        let worker = WorkerBuilder::new("bench")
+            .backend(self.storage().with_pubsub().poll_with_interval(Duration::from_millis(5)))
+            .concurrency(WORKERS)
+            .build(send_receipt);
+        tokio::spawn(async { measure::worker_stopped(worker.run().await) });
+        Ok(())
+    }
+
+    async fn submit(&self, receipt: Receipt) -> Result<()> {
+        Ok(self.storage().push(receipt).await?)
+    }
+
+    async fn preload(&self, orders: Range<u64>) -> Result<()> {
+        Ok(self.storage().push_bulk(orders.map(Receipt::new).collect()).await?)
+    }
+
+    async fn all_recorded(&self, _: u64) -> Result<()> {
+        let unfinished =
+            "SELECT FROM apalis.jobs WHERE status IN ('Pending', 'Queued', 'Running') LIMIT 1";
+        super::until_no_row(&self.0, unfinished).await
+    }
+}

@@ -1,0 +1,94 @@
+//! PostgreSQL's statistics are wrong, or its dead rows can't be removed.
+
+use durable_tasks::Status;
+use durable_tasks::store::Outcome;
+use sqlx::Postgres;
+use support::backend::pending;
+use support::probe::double;
+use support::server::Server;
+use support::sql::{Application, pool};
+use support::{Backend, on_postgres, secs, until, volume};
+
+use crate::locks::claim_one;
+
+on_postgres!(after_analyze_on_a_nearly_empty_table_a_claim_of_one_takes_one);
+async fn after_analyze_on_a_nearly_empty_table_a_claim_of_one_takes_one() {
+    let backend = Backend::postgres().in_own_database();
+    let raw = backend.raw().await;
+    raw.insert(pending("a", "{}")).await;
+    backend.shell("ANALYZE durable_tasks").unwrap();
+    raw.insert_all((0..20).map(|_| pending("a", "{}"))).await;
+    for claims in 1..=21 {
+        assert!(matches!(raw.write(claim_one()).await, Outcome::Claimed(it) if it.len() == 1));
+        assert_eq!(raw.count(Status::Running).await, claims);
+    }
+}
+
+/// How many blocks of the table and its indexes are read by a node that runs 20 stored tasks. It
+/// stands for speed, which a test can't time.
+async fn blocks_read(backend: &Backend) -> u64 {
+    let blocks = async || {
+        // A session reports what it has read when it ends.
+        let sessions =
+            "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'durable-tasks'";
+        until("the node's sessions have ended", async || backend.shell(sessions).unwrap() == "0")
+            .await;
+        tokio::time::sleep(secs(1)).await;
+        let sql = "SELECT heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit
+                   FROM pg_statio_user_tables WHERE relname = 'durable_tasks'";
+        backend.shell(sql).unwrap().parse::<u64>().unwrap()
+    };
+    let before = blocks().await;
+    let builder = backend.builder().workers(1).queue_capacity(0).keep_finished(secs(3600), 0);
+    let tasks = builder.start().await.unwrap();
+    for handle in tasks.submit_all((0..20).map(double)).await {
+        handle.unwrap().result().await.unwrap();
+    }
+    tasks.shutdown().await.unwrap();
+    blocks().await - before
+}
+
+on_postgres!(statistics_that_say_empty_dont_make_writes_scan_the_table);
+async fn statistics_that_say_empty_dont_make_writes_scan_the_table() {
+    let server = Server::postgres(&["-c", "autovacuum=off"]).await;
+    let backend = server.backend();
+    let fill =
+        async || backend.raw().await.insert_all((0..30_000).map(|_| pending("b", "{}"))).await;
+    let when_empty = blocks_read(&backend).await;
+    fill().await;
+    backend.shell("DELETE FROM durable_tasks WHERE seq > 1; VACUUM ANALYZE durable_tasks").unwrap();
+    fill().await;
+    let when_full = blocks_read(&backend).await;
+    assert!(when_full < when_empty + 5000, "{when_empty}, then {when_full}");
+}
+
+on_postgres!(an_old_snapshot_loses_nothing_and_vacuum_undoes_its_cost);
+async fn an_old_snapshot_loses_nothing_and_vacuum_undoes_its_cost() {
+    let server = Server::postgres(&["-c", "autovacuum=off"]).await;
+    let (backend, count) = (server.backend(), volume(200_000, 20_000));
+    let at_first = blocks_read(&backend).await;
+    let mut snapshot = pool::<Postgres>(&backend, 1).acquire().await.unwrap();
+    Postgres::run(&mut snapshot, "BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE durable_tasks")
+        .await;
+
+    let tasks = backend.start().await;
+    for first in (20..20 + count).step_by(5000) {
+        assert!(
+            tasks.submit_all((first..first + 5000).map(double)).await.iter().all(Result::is_ok)
+        );
+    }
+    tasks.idle().await;
+    tasks.shutdown().await.unwrap();
+    assert_eq!(backend.probe.sorted_starts(), Vec::from_iter(0..20 + count));
+
+    // Finished records are removed, or pruning them would be counted.
+    backend.shell("DELETE FROM durable_tasks").unwrap();
+    let held_back = blocks_read(&backend).await;
+    Postgres::run(&mut snapshot, "COMMIT").await;
+    backend.shell("VACUUM durable_tasks").unwrap();
+    let vacuumed = blocks_read(&backend).await;
+    assert!(
+        vacuumed < held_back / 5 && vacuumed < at_first * 5,
+        "{at_first} {held_back} {vacuumed}"
+    );
+}
