@@ -38,6 +38,8 @@ pub enum Error {
         unsettled: usize,
         /// How many of those aren't stored at all. Always zero under `Durability::Always`.
         only_in_memory: usize,
+        /// As in [`ShutdownReport`](crate::ShutdownReport).
+        left_in_fallbacks: u64,
         /// What is wrong with the store.
         cause: StoreError,
     },

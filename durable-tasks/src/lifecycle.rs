@@ -109,6 +109,7 @@ pub(crate) fn is_ahead_of_twin(forwarded: &Record, twin: &Record) -> bool {
         // One lease, sent to both stores. It is the run in the fallback that took place.
         (_, Status::Running) => forwarded.token == twin.token,
         (Status::Success, Status::Pending | Status::Failed) => true,
+        (Status::Failed, Status::Pending) => forwarded.state.failures > twin.state.failures,
         // It was retried by hand after it had been copied.
         (Status::Running, Status::Failed) => {
             forwarded.state.failures >= twin.state.failures && forwarded.state.last_error.is_some()

@@ -141,6 +141,7 @@ async fn of_two_copies_the_one_that_got_further_is_kept(backend: Backend) {
         // Retried by hand in one store after it had been copied, and then in the other.
         ((Failed, 1), (Pending, 1), Pending),
         ((Pending, 1), (Failed, 1), Pending),
+        ((Pending, 0), (Failed, 1), Failed),
         // It ran and failed at home, while its copy was still waiting.
         ((Failed, 1), (Pending, 0), Failed),
     ] {
@@ -167,4 +168,27 @@ async fn two_urls_for_one_store_lose_nothing(backend: Backend) {
     let builder = builder.store(backend.in_file("link/tasks.db").url).store_timeout(TIMEOUT * 4);
     builder.submit_only().start().await.unwrap().shutdown().await.unwrap();
     assert_eq!((raw.count(Status::Failed).await, raw.count(Status::Pending).await), (1, 1));
+}
+
+on_sqlite!(what_the_first_store_wont_take_goes_to_the_second_and_holds_nothing_up);
+async fn what_the_first_store_wont_take_goes_to_the_second_and_holds_nothing_up(backend: Backend) {
+    let (second, spool) = (backend.in_file("second.db"), backend.in_file("spool.db"));
+    let home = backend.raw().await;
+    let refuse = "CREATE TRIGGER refuse BEFORE INSERT ON durable_tasks WHEN new.task_class = 'odd'
+                  BEGIN SELECT RAISE(IGNORE); END";
+    backend.sql().execute_batch(refuse).unwrap();
+    let failed =
+        |_| Insert { state: State::default().with_status(Status::Failed), ..pending("odd", "{}") };
+    spool
+        .raw()
+        .await
+        .insert_all((0..600).map(failed).chain([pending("odd", "{}"), pending("plain", "{}")]))
+        .await;
+    let _web =
+        backend.builder().store(&second.url).store(&spool.url).submit_only().start().await.unwrap();
+    until_empty(&spool).await;
+    assert_eq!(
+        (home.count(Status::Pending).await, second.raw().await.count(Status::Failed).await),
+        (1, 600)
+    );
 }

@@ -144,16 +144,11 @@ async fn a_full_store_passes_tasks_on_at_once(backend: Backend) {
     let builder = backend.builder_without_store().custom_store(small).store(&spool.url);
     let tasks = builder.store_timeout(secs(600)).on_alert(inbox.sink()).start().await.unwrap();
     for _ in 0..30 {
-        tasks
-            .submit(filler(support::noise(50_000)))
-            .delay(ms(1))
-            .await
-            .unwrap()
-            .result()
-            .await
-            .unwrap();
+        tasks.submit(filler(support::noise(50_000))).await.unwrap();
     }
-    assert!(spool.raw().await.count(Status::Success).await > 10);
+    let spooled = spool.raw().await;
+    until("they have run from the fallback", async || spooled.count(Status::Success).await > 10)
+        .await;
     assert_eq!(
         inbox.until(durable_tasks::AlertKind::StoreFull, 1).await[0].store,
         Some(backend.url)
@@ -226,4 +221,56 @@ async fn when_every_store_refuses_the_error_names_each_and_the_first_to_return_i
     }
     second.turn_on();
     until("a task is accepted", async || tasks.submit(double(2)).await.is_ok()).await;
+}
+
+on_sqlite!(a_fallback_that_comes_back_during_the_shutdown_is_used);
+async fn a_fallback_that_comes_back_during_the_shutdown_is_used(backend: Backend) {
+    let (first, second, inbox) = (Switch::default(), Switch::default(), crate::Inbox::default());
+    let builder = backend.builder_without_store().custom_store(first.on(&backend));
+    let builder =
+        builder.custom_store(second.on(&backend.in_file("spool.db"))).on_alert(inbox.sink());
+    let builder = builder.durability(Durability::OnOverflow).shutdown_timeout(ms(50));
+    let tasks = builder.store_timeout(TIMEOUT).start().await.unwrap();
+    first.turn_off();
+    second.turn_off();
+    tasks.submit(gated(1)).await.unwrap();
+    assert!(matches!(
+        tasks.shutdown().await,
+        Err(Error::ShutdownIncomplete { only_in_memory: 1, .. })
+    ));
+    inbox.until(durable_tasks::AlertKind::StoreDown, 2).await;
+    second.turn_on();
+    until("the task is saved", async || {
+        tasks.shutdown().await.is_ok_and(|it| it.left_in_fallbacks == 1)
+    })
+    .await;
+}
+
+on_sqlite!(a_shutdown_that_owes_a_store_that_is_down_still_tells_what_the_fallback_has);
+async fn a_shutdown_that_owes_a_store_that_is_down_still_tells_what_the_fallback_has(
+    backend: Backend,
+) {
+    let (builder, switch, _) = with_a_spool(&backend);
+    let tasks = builder.shutdown_timeout(ms(50)).start().await.unwrap();
+    tasks.submit(gated(1)).await.unwrap();
+    switch.turn_off();
+    tasks.submit(double(2)).delay(secs(600)).await.unwrap();
+    let error = tasks.shutdown().await.unwrap_err();
+    assert!(
+        matches!(error, Error::ShutdownIncomplete { unsettled: 1, left_in_fallbacks: 1, .. }),
+        "{error:?}"
+    );
+}
+
+on_sqlite!(idle_doesnt_wait_for_what_is_due_in_a_store_that_takes_no_writes);
+async fn idle_doesnt_wait_for_what_is_due_in_a_store_that_takes_no_writes(backend: Backend) {
+    let (builder, switch, _) = with_a_spool(&backend);
+    backend.raw().await.insert(pending("double", numbered(1))).await;
+    switch.turn_off();
+    let tasks = builder.start().await.unwrap();
+    tasks.idle().await;
+    assert!(backend.probe.starts().is_empty());
+    switch.turn_on();
+    tasks.idle().await;
+    assert_eq!(backend.probe.starts(), [1]);
 }

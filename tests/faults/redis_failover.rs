@@ -139,6 +139,32 @@ async fn a_node_leaves_a_primary_that_was_replaced_but_still_takes_writes() {
     assert!(says(&primary, &["INFO", "replication"], "role:master"));
 }
 
+on_redis!(a_sentinel_that_missed_the_failover_doesnt_lead_a_node_back);
+async fn a_sentinel_that_missed_the_failover_doesnt_lead_a_node_back() {
+    let (old, new) = (Server::redis(&[]).await, Server::redis(&[]).await);
+    let watching = async |primary: &Server, epoch: u32| {
+        let port = primary.port;
+        Server::sentinel(&format!(
+            "sentinel monitor shop 127.0.0.1 {port} 1\nsentinel config-epoch shop {epoch}"
+        ))
+        .await
+    };
+    let (stale, current) = (watching(&old, 1).await, watching(&new, 2).await);
+    current.freeze();
+    let backend = shop(&format!("redis+sentinel://{},{}/shop", stale.address(), current.address()));
+    let tasks = backend.start_submit_only().await;
+    current.thaw();
+    let raw = backend.moved_to(&new.url()).raw().await;
+    let reaches_the_new =
+        async || raw.find(tasks.submit(double(1)).await.unwrap().id()).await.is_some();
+    until("tasks reach the new primary", reaches_the_new).await;
+    current.freeze();
+    for _ in 0..40 {
+        assert!(reaches_the_new().await);
+        tokio::time::sleep(ms(100)).await;
+    }
+}
+
 on_redis!(a_failover_loses_exactly_what_the_replica_hadnt_received);
 async fn a_failover_loses_exactly_what_the_replica_hadnt_received() {
     let (mut primary, replica) = pair(&[]).await;
@@ -170,7 +196,7 @@ async fn sentinels_have_a_password_of_their_own_and_a_wrong_one_or_name_is_expla
     for (url, part) in [
         (url("shop"), "sentinel_password"),
         (url("shop?sentinel_password=hunter3"), "refused the user name or password"),
-        (url("other?sentinel_password=hunter%2541%40"), "no primary named \"other\""),
+        (url("other?sentinel_password=hunter%2541%40"), "No such master"),
         (format!("redis://:hunter%2541%40@{}", sentinel.address()), "redis+sentinel://"),
         (format!("redis+cluster://:hunter2@{}", primary.address()), "cluster support disabled"),
     ] {

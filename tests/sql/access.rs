@@ -57,7 +57,10 @@ async fn a_password_tls_and_four_privileges_are_enough() {
     dba.shell("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0").unwrap();
     assert_refused(&format!("postgres://tasks@{address}/latin"), &["LATIN1", "UTF8"]).await;
     dba.shell("CREATE DATABASE ascii ENCODING 'SQL_ASCII' TEMPLATE template0").unwrap();
-    assert_works(&format!("postgres://tasks@{address}/ascii")).await;
+    let ascii = Backend::at(&format!("postgres://tasks@{address}/ascii"));
+    assert_works(&ascii.url).await;
+    let latin_key = r"UPDATE durable_tasks SET task_key = convert_from('\xe9', 'SQL_ASCII')";
+    assert_mentions(ascii.shell(latin_key).unwrap_err(), &["invalid byte sequence"]);
     dba.shell("ALTER USER shop SET default_transaction_read_only = on").unwrap();
     assert_mentions(
         Backend::at(&url).builder().start().await.unwrap_err(),

@@ -37,6 +37,21 @@ async fn an_id_in_an_open_transaction_holds_up_only_its_own_submit<DB: Applicati
     assert_eq!(backend.probe.sorted_starts(), Vec::from_iter(0..=200));
 }
 
+on_each_sqlx!(a_duplicate_in_an_open_transaction_holds_up_no_neighbouring_id);
+async fn a_duplicate_in_an_open_transaction_holds_up_no_neighbouring_id<DB: Application>(
+    backend: Backend,
+) {
+    let backend = backend.in_own_database();
+    let (tasks, id) = (backend.start().await, TaskId::from_bytes([0xaa; 16]));
+    let mut transaction = pool::<DB>(&backend, 1).begin().await.unwrap();
+    // Its snapshot is older than the task, so only the insert itself can meet the id.
+    DB::run(&mut transaction, "SELECT 1 FROM durable_tasks").await;
+    tasks.submit(double(0)).id(id).await.unwrap().result().await.unwrap();
+    let again = tasks.submit(double(0)).id(id).within(&mut transaction).await.unwrap();
+    assert_eq!(again.placement(), Placement::Duplicate);
+    assert_eq!(tasks.submit(double(1)).await.unwrap().result().await, Ok(2));
+}
+
 on_each_sqlx!(locked_rows_hold_up_only_their_own_tasks);
 async fn locked_rows_hold_up_only_their_own_tasks<DB: Application>(backend: Backend) {
     let tasks = backend.builder().workers(100).lease(secs(1)).start().await.unwrap();
@@ -138,4 +153,24 @@ pub fn claim_one() -> Write {
         lease: Lease { token: Token::random(), duration: secs(60) },
         ahead_of_time: false,
     })
+}
+
+on_each_sqlx!(a_locked_table_is_an_outage_for_as_long_as_it_lasts);
+async fn a_locked_table_is_an_outage_for_as_long_as_it_lasts<DB: Application>(backend: Backend) {
+    let backend = backend.in_own_database();
+    let (spool, raw) = (backend.in_file("spool.db"), backend.raw().await);
+    let tasks = backend.builder().store(&spool.url).store_timeout(secs(1)).start().await.unwrap();
+    let mut dba = pool::<DB>(&backend, 1).acquire().await.unwrap().detach();
+    let lock = if backend.is_postgres() {
+        "BEGIN; LOCK durable_tasks IN SHARE MODE"
+    } else {
+        "LOCK TABLES durable_tasks READ"
+    };
+    DB::run(&mut dba, lock).await;
+    assert_eq!(tasks.submit(double(1)).await.unwrap().result().await, Ok(2));
+    assert!(
+        tokio::time::timeout(secs(1), raw.store.commit([Write::Heartbeat].into())).await.is_err()
+    );
+    drop(dba);
+    raw.until_count(Status::Success, 1).await;
 }

@@ -38,6 +38,7 @@ async fn blocks_read(backend: &Backend) -> u64 {
                    FROM pg_statio_user_tables WHERE relname = 'durable_tasks'";
         backend.shell(sql).unwrap().parse::<u64>().unwrap()
     };
+    backend.raw().await.store.close().await;
     let before = blocks().await;
     let builder = backend.builder().workers(1).queue_capacity(0).keep_finished(secs(3600), 0);
     let tasks = builder.start().await.unwrap();

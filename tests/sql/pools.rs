@@ -44,6 +44,18 @@ async fn an_exhausted_pool_costs_no_submit_and_no_lease<DB: Application>(backend
     assert_eq!((handle.result().await, backend.probe.starts()), (Ok(1), vec![1, 2]));
 }
 
+support::on_mysql!(a_character_set_that_would_change_text_is_refused);
+async fn a_character_set_that_would_change_text_is_refused() {
+    let backend = Backend::mysql();
+    let pool =
+        pool::<sqlx::MySql>(&backend.moved_to(&format!("{}&charset=latin1", backend.url)), 1);
+    let error = backend.builder_without_store().store_pool(pool.clone()).start().await.unwrap_err();
+    support::assert_mentions(error, &["utf8mb4"]);
+    let (tasks, mut transaction) = (backend.start().await, pool.begin().await.unwrap());
+    let error = tasks.submit(double(1)).within(&mut transaction).await.unwrap_err();
+    support::assert_mentions(error, &["utf8mb4"]);
+}
+
 on_postgres!(the_pools_hook_applies_to_every_connection);
 async fn the_pools_hook_applies_to_every_connection() {
     let server = Server::postgres(&[]).await;

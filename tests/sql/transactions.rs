@@ -148,3 +148,14 @@ async fn a_database_that_is_a_fallback_takes_it_too<DB: Application>(backend: Ba
     assert_eq!(handle.result().await, Ok(2));
     file.raw().await.until_count(Status::Success, 1).await;
 }
+
+on_each_sqlx!(a_rollback_is_told_while_a_later_store_is_down);
+async fn a_rollback_is_told_while_a_later_store_is_down<DB: Application>(backend: Backend) {
+    let down = format!("redis://127.0.0.1:{}", support::server::free_port());
+    let tasks = backend.builder().store(down).start().await.unwrap();
+    let mut transaction = pool::<DB>(&backend, 1).begin().await.unwrap();
+    let handle = tasks.submit(double(1)).within(&mut transaction).await.unwrap();
+    transaction.rollback().await.unwrap();
+    assert_eq!(handle.result().await, Err(TaskError::NotFound(handle.id())));
+    assert_eq!(tasks.shutdown().await.unwrap().unreachable_fallbacks, 1);
+}

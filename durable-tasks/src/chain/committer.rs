@@ -1,14 +1,15 @@
 //! Merges whatever writes are waiting into one commit: a lone write goes at once, and a crowd
 //! shares one round trip and one sync.
 
-use std::sync::{Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
 
 use super::queue::{Queue, Ticket, Waiter};
+use super::unanswered::Unanswered;
 use crate::store::{Outcome, StoreError, Write};
-use crate::sync::{lock, wait_for};
+use crate::sync::lock;
 
 /// A write that the store has answered.
 pub(crate) struct Landed {
@@ -24,14 +25,12 @@ pub(crate) struct Committer {
     pub(super) shared: Mutex<Shared>,
     pub(super) arrived: Notify,
     gathered: Condvar,
-    pub(super) drained: Notify,
+    pub(super) unanswered: Arc<Unanswered>,
 }
 
 #[derive(Default)]
 pub(super) struct Shared {
     pub queue: Queue,
-    /// Writes that the committer has taken from the queue and not yet answered.
-    pub taken: usize,
     pub task_writes_landed: u64,
     /// While the committer gathers, the number of callers that it hopes for.
     gathering: Option<usize>,
@@ -57,18 +56,8 @@ impl Committer {
         }
     }
 
-    /// Waits until every write that was sent has been answered.
-    pub(super) async fn drained(&self) {
-        wait_for(&self.drained, || (self.unanswered() == 0).then_some(())).await;
-    }
-
     pub(super) fn progress(&self) -> u64 {
         lock(&self.shared).task_writes_landed
-    }
-
-    fn unanswered(&self) -> usize {
-        let shared = lock(&self.shared);
-        shared.queue.len() + shared.taken
     }
 
     pub(super) fn push(
@@ -78,7 +67,9 @@ impl Committer {
         waiter: Waiter,
         reply: Box<dyn FnOnce(Answer) + Send>,
     ) {
-        let ticket = Ticket { weight, waiter, in_doubt: false, reply: Some(reply) };
+        // A store that is down always has a heartbeat waiting.
+        let owed = (!matches!(write, Write::Heartbeat)).then(|| self.unanswered.add());
+        let ticket = Ticket { weight, waiter, in_doubt: false, reply: Some(reply), owed };
         let mut shared = lock(&self.shared);
         shared.queue.push((write, ticket));
         let first = shared.queue.len() == 1;

@@ -25,6 +25,8 @@ struct Condition {
     failed_writes: u64,
     last_error: Option<StoreError>,
     last_full: Option<Instant>,
+    /// Why the breaker was last said to be open.
+    tripped_for: Option<StoreErrorKind>,
 }
 
 impl Health {
@@ -65,10 +67,13 @@ impl Health {
     }
 
     pub(super) fn trip(&self, error: &StoreError) {
-        let before = lock(&self.condition).last_error.replace(error.clone());
+        let mut condition = lock(&self.condition);
+        condition.last_error = Some(error.clone());
+        let before = condition.tripped_for.replace(error.kind());
+        drop(condition);
         // A store that comes back with a wrong password must not do so in silence.
-        let has_worsened = error.kind() != StoreErrorKind::Unavailable
-            && before.is_some_and(|before| before.kind() != error.kind());
+        let has_worsened =
+            error.kind() != StoreErrorKind::Unavailable && before != Some(error.kind());
         if !self.down.swap(true, Ordering::Relaxed) || has_worsened {
             tracing::error!(store = self.store, %error, "the store is down");
         }

@@ -13,8 +13,9 @@ use crate::store::{Count, Filter, Query, StoreError};
 #[derive(Default)]
 pub(crate) struct Found {
     pub records: HashMap<TaskId, (Arc<Tier>, Record)>,
-    /// Why a store wasn't read. If there is one, a task that is missing may still exist.
-    pub gap: Option<StoreError>,
+    /// The position of the first store that wasn't read, and why. If there is one, a task that is
+    /// missing may still exist.
+    pub gap: Option<(usize, StoreError)>,
 }
 
 impl Chain {
@@ -29,12 +30,12 @@ impl Chain {
         let query = Query::new(Filter::Ids(ids.to_vec()), ids.len());
         for tier in self.in_reading_order() {
             if !thorough && tier.health.is_down() && self.first_up(0).is_some() {
-                found.gap = tier.health.last_error();
+                found.gap = Some((tier.position, tier.why_down()));
                 continue;
             }
             match tier.find(query.clone(), 0).await {
                 Ok(page) => page.records.into_iter().for_each(|record| found.add(tier, record)),
-                Err(error) => found.gap = Some(error),
+                Err(error) => found.gap = Some((tier.position, error)),
             }
         }
         found
@@ -54,7 +55,7 @@ impl Chain {
                     }
                 }
                 (None, None) => return Ok(None),
-                (None, Some(error)) if thorough || self.tiers.len() == 1 => return Err(error),
+                (None, Some((_, error))) if thorough || self.tiers.len() == 1 => return Err(error),
                 (None, Some(_)) => thorough = true,
             }
         }

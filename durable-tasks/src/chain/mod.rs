@@ -8,6 +8,7 @@ mod queue;
 mod router;
 mod sender;
 mod tier;
+mod unanswered;
 
 use std::sync::Arc;
 use std::time::Duration;

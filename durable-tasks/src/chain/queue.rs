@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::committer::Answer;
+use super::unanswered::Owed;
 use crate::store::{StoreError, Write};
 
 /// Caps each line's share of a batch, so that no commit holds the store for long.
@@ -29,6 +30,7 @@ pub(super) struct Ticket {
     pub in_doubt: bool,
     /// `None` once it has been answered.
     pub reply: Option<Box<dyn FnOnce(Answer) + Send>>,
+    pub owed: Option<Owed>,
 }
 
 impl Ticket {
@@ -47,6 +49,8 @@ impl Ticket {
         if let Some(reply) = self.reply.take() {
             reply(answer);
         }
+        // After the reply, which may send the write on to another tier.
+        self.owed = None;
     }
 
     pub fn fail(&mut self, error: &StoreError) {

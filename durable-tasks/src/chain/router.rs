@@ -1,16 +1,15 @@
 //! Takes a new task to the first tier that is up, and on to the next for as long as they fail it.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::committer::{Answer, Landed};
 use super::queue::Waiter;
+use super::unanswered::Unanswered;
 use super::{Chain, Tier, together};
 use crate::store::{Insert, StoreError, StoreErrorKind, Write};
-use crate::sync::wait_for;
 
 /// How many callers' writes may wait. A write takes one more place for each `PLACE_BYTES`.
 const PLACES: u32 = 8192;
@@ -22,8 +21,7 @@ pub(super) struct Router {
     /// Read for as long as a caller's write is being queued, so that none slips in after the close.
     closed: RwLock<bool>,
     /// The node's own inserts that haven't landed.
-    insisting: AtomicUsize,
-    insisted: Notify,
+    insisting: Arc<Unanswered>,
 }
 
 impl Default for Router {
@@ -31,8 +29,7 @@ impl Default for Router {
         Self {
             places: Arc::new(Semaphore::new(PLACES as usize)),
             closed: RwLock::default(),
-            insisting: AtomicUsize::default(),
-            insisted: Notify::new(),
+            insisting: Arc::default(),
         }
     }
 }
@@ -53,6 +50,7 @@ pub(crate) struct Placed {
 struct Journey<F> {
     chain: Arc<Chain>,
     place: Place,
+    id_was_given: bool,
     /// Why each tier so far has failed it, or was passed over.
     errors: Vec<StoreError>,
     reply: F,
@@ -74,9 +72,11 @@ impl Chain {
         self: &Arc<Self>,
         place: Place,
         insert: Insert,
+        id_was_given: bool,
         reply: impl FnOnce(Result<Placed, StoreError>) + Send + 'static,
     ) {
-        let journey = Journey { chain: Arc::clone(self), place, errors: Vec::new(), reply };
+        let journey =
+            Journey { chain: Arc::clone(self), place, id_was_given, errors: Vec::new(), reply };
         if let Ok(closed) = self.router.closed.read()
             && !*closed
         {
@@ -91,18 +91,16 @@ impl Chain {
         insert: Insert,
     ) -> impl Future<Output = Result<Placed, StoreError>> + use<> {
         let chain = Arc::clone(self);
-        chain.router.insisting.fetch_add(1, Ordering::SeqCst);
+        let owed = chain.router.insisting.add();
         async move {
-            let placed = loop {
+            let _owed = owed;
+            loop {
                 match chain.go_round(&insert).await {
                     Err(error) if error.kind() != StoreErrorKind::TooLarge => {}
-                    placed => break placed,
+                    placed => return placed,
                 }
                 tokio::time::sleep(ROUND_PAUSE).await;
-            };
-            chain.router.insisting.fetch_sub(1, Ordering::SeqCst);
-            chain.router.insisted.notify_waiters();
-            placed
+            }
         }
     }
 
@@ -116,11 +114,10 @@ impl Chain {
 
     /// Waits until every write that was sent has been answered.
     pub async fn drained(&self) {
-        let Router { insisting, insisted, .. } = &self.router;
-        wait_for(insisted, || (insisting.load(Ordering::SeqCst) == 0).then_some(())).await;
+        self.router.insisting.none_left().await;
         // In order, because a write that one tier fails goes on to a later one.
         for tier in &self.tiers {
-            tier.committer.drained().await;
+            tier.committer.unanswered.none_left().await;
         }
     }
 
@@ -145,12 +142,12 @@ impl Chain {
 
     /// Keeps `errors` in step with the tiers.
     fn add_error(&self, errors: &mut Vec<StoreError>, tier: &Tier, error: StoreError) {
-        errors.extend(self.tiers[errors.len()..tier.position].iter().map(|it| passed_over(it)));
+        errors.extend(self.tiers[errors.len()..tier.position].iter().map(|it| it.why_down()));
         errors.push(error);
     }
 
     fn give_up(&self, mut errors: Vec<StoreError>) -> StoreError {
-        errors.extend(self.tiers[errors.len()..].iter().map(|tier| passed_over(tier)));
+        errors.extend(self.tiers[errors.len()..].iter().map(|tier| tier.why_down()));
         together(errors)
     }
 }
@@ -174,7 +171,7 @@ impl<F: FnOnce(Result<Placed, StoreError>) + Send + 'static> Journey<F> {
         let error = match answer {
             Ok(landed) => return (self.reply)(Ok(Placed { tier, landed, sent_at })),
             // Another transaction may be storing this very task, so it must not go elsewhere too.
-            Err(error) if error.kind() == StoreErrorKind::Contended => {
+            Err(error) if error.kind() == StoreErrorKind::Contended && self.id_was_given => {
                 let in_doubt = self.errors.iter().chain([&error]).any(StoreError::may_have_landed);
                 return (self.reply)(Err(error.in_doubt(in_doubt)));
             }
@@ -187,9 +184,4 @@ impl<F: FnOnce(Result<Placed, StoreError>) + Send + 'static> Journey<F> {
             None => (self.reply)(Err(chain.give_up(self.errors))),
         }
     }
-}
-
-fn passed_over(tier: &Tier) -> StoreError {
-    let silent = || StoreError::silent(tier.timeout).of_store(tier.label());
-    tier.health.last_error().unwrap_or_else(silent).in_doubt(false)
 }

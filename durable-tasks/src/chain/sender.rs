@@ -60,14 +60,11 @@ impl Sender<'_> {
                 if !self.refused.is_empty() && Instant::now() >= resend_at {
                     self.refused.drain(..).for_each(|entry| shared.queue.push(entry));
                 }
-                let batch = shared.queue.take_batch(self.tier.budget.bytes());
-                shared.taken = batch.0.len() + self.refused.len();
-                batch
+                shared.queue.take_batch(self.tier.budget.bytes())
             };
             if !batch.0.is_empty() {
                 return batch;
             }
-            self.committer.drained.notify_waiters();
             tokio::select! {
                 () = self.committer.arrived.notified() => {}
                 () = tokio::time::sleep_until(resend_at.into()), if !self.refused.is_empty() => {}

@@ -60,6 +60,12 @@ impl Tier {
         &self.label
     }
 
+    /// For a call that passes it over.
+    pub(super) fn why_down(&self) -> StoreError {
+        let silent = || StoreError::silent(self.timeout).of_store(&self.label);
+        self.health.last_error().unwrap_or_else(silent).in_doubt(false)
+    }
+
     /// Does nothing once it has succeeded. It has no deadline, because a migration may take long.
     pub async fn open(&self) -> Result<(), StoreError> {
         let Some(mut store) = lock(&self.unopened).take() else { return Ok(()) };

@@ -148,7 +148,8 @@ impl Subscription {
     /// The task can't be found until this transaction, on this kind of database, has committed.
     #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub fn after_transaction(self, database: &'static str, number: i64) -> Self {
-        *crate::sync::lock(&self.mailbox.transaction) = Some((database, number));
+        let transaction = super::results::Transaction { database, open_as: Some(number) };
+        *crate::sync::lock(&self.mailbox.transaction) = Some(transaction);
         self
     }
 }

@@ -135,9 +135,11 @@ impl Node {
         let insert = Insert { due, ..encoded.call.to_insert(state, lease) };
 
         let seat = seat.zip(lease.map(|lease| lease.token));
+        let id_was_given = encoded.id_was_given;
         let sent = Sent { node: Arc::clone(self), encoded, seat, spill };
         let (reply, receipt) = oneshot::channel();
-        self.chain.send(place, insert, move |answer| drop(reply.send(sent.land(answer))));
+        self.chain
+            .send(place, insert, id_was_given, move |answer| drop(reply.send(sent.land(answer))));
         Ok(Receipt::Awaited(receipt))
     }
 
@@ -162,7 +164,7 @@ impl Sent {
             let Call { id, name, key, .. } = &encoded.call;
             let may_have_landed = error.may_have_landed();
             tracing::error!(task = &**name, %id, key, %error, may_have_landed, "task handed back");
-            if error.kind() != StoreErrorKind::Contended {
+            if !(error.kind() == StoreErrorKind::Contended && encoded.id_was_given) {
                 node.count_for_alert(AlertKind::TasksRefused, name);
             }
             // They try the store together. Seat by seat, each would take a deadline of its own.

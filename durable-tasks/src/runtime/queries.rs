@@ -63,6 +63,10 @@ impl Node {
         for tier in self.chain.in_reading_order() {
             match tier.survey().await {
                 Ok(survey) if !self.has_work(&survey) => any_answered = true,
+                // It may have come back this instant.
+                Ok(_)
+                    if tier.health.is_down()
+                        && tier.committer.request(Write::Heartbeat, 0).await.is_err() => {}
                 Err(_) if tier.health.is_down() => {}
                 _ => return false,
             }

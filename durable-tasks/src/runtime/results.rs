@@ -37,13 +37,21 @@ impl Verdict {
 /// A task's id, and a number that tells its handles apart.
 pub(crate) type MailboxKey = (TaskId, u64);
 
+/// The application's transaction that a task was submitted within.
+#[derive(Clone, Copy)]
+pub(crate) struct Transaction {
+    /// As in `Store::joins_transactions_of`.
+    pub database: &'static str,
+    /// Its number, until it is known to have ended.
+    pub open_as: Option<i64>,
+}
+
 /// Where one handle's result is left.
 pub(crate) struct Mailbox {
     key: MailboxKey,
     verdict: Mutex<Option<Verdict>>,
     filled: Notify,
-    /// The kind of database and the number of the transaction that its task was submitted within.
-    pub transaction: Mutex<Option<(&'static str, i64)>>,
+    pub transaction: Mutex<Option<Transaction>>,
 }
 
 impl Mailbox {
@@ -138,13 +146,13 @@ impl Results {
         }
     }
 
-    pub fn transaction_of(&self, key: MailboxKey) -> Option<(&'static str, i64)> {
+    pub fn transaction_of(&self, key: MailboxKey) -> Option<Transaction> {
         lock(&self.mailboxes).all.get(&key).and_then(|mailbox| *lock(&mailbox.transaction))
     }
 
-    pub fn forget_transaction_of(&self, key: MailboxKey) {
+    pub fn note_transaction_ended(&self, key: MailboxKey) {
         if let Some(mailbox) = lock(&self.mailboxes).all.get(&key) {
-            lock(&mailbox.transaction).take();
+            lock(&mailbox.transaction).iter_mut().for_each(|it| it.open_as = None);
         }
     }
 

@@ -22,6 +22,8 @@ impl<T: Task> Submit<T> {
     /// The handle's result waits for the transaction to end, so await it only after the commit.
     /// After a rollback it is [`TaskError::NotFound`](crate::TaskError::NotFound).
     ///
+    /// Like [`delay`](Self::delay) and `id`, it has no effect on a future that was polled already.
+    ///
     /// # Errors
     ///
     /// [`SubmitErrorKind::WrongDatabase`], if no store is of the transaction's kind. After an error

@@ -17,6 +17,7 @@ use crate::store::{
 };
 
 const BATCH: usize = 500;
+const MAX_STUCK: usize = 10_000;
 /// After a pass that had to leave tasks where they were. Meanwhile workers can run them from there.
 const STUCK_PAUSE: Duration = Duration::from_secs(5);
 
@@ -30,20 +31,31 @@ pub(super) async fn run(node: Arc<Node>, source: Arc<Tier>) {
 
 /// Goes on until the deadline, or with none, while the node is open. Says whether tasks are stuck.
 pub(super) async fn pass(node: &Node, source: &Tier, deadline: Option<Instant>) -> bool {
-    let Some(destination) = node.chain.first_up(0).filter(|it| it.position < source.position)
-    else {
-        return false;
-    };
-    let mut pass = Pass { node, source, destination, deadline, moved: 0, stuck: Vec::new() };
-    let result = pass.move_everything().await;
-    let is_stuck = !pass.stuck.is_empty() && !destination.health.is_down();
-    pass.release_stuck().await;
-    if pass.moved > 0 {
-        let (from, to) = (source.label(), destination.label());
-        tracing::info!(tasks = pass.moved, from, to, "forwarded tasks from a fallback store");
-    }
-    if let Err(error) = result {
-        tracing::debug!(%error, "forwarding is put off");
+    let mut is_stuck = false;
+    // What one store won't take, as when it is full, the next may.
+    for destination in node.chain.tiers[..source.position].iter().filter(|it| !it.health.is_down())
+    {
+        let mut pass = Pass {
+            node,
+            source,
+            destination,
+            deadline,
+            moved: 0,
+            has_left_some: false,
+            stuck: Vec::new(),
+        };
+        if let Err(error) = pass.move_everything().await {
+            tracing::debug!(%error, "forwarding is put off");
+        }
+        pass.release_stuck().await;
+        if pass.moved > 0 {
+            let (from, to) = (source.label(), destination.label());
+            tracing::info!(tasks = pass.moved, from, to, "forwarded tasks from a fallback store");
+        }
+        is_stuck = pass.has_left_some && !destination.health.is_down();
+        if !is_stuck {
+            break;
+        }
     }
     is_stuck
 }
@@ -54,8 +66,10 @@ struct Pass<'a> {
     destination: &'a Tier,
     deadline: Option<Instant>,
     moved: usize,
-    /// Those that can't be moved keep their lease for the pass, so that claims get past them.
-    stuck: Vec<Record>,
+    has_left_some: bool,
+    /// Tasks that can't be moved keep their lease for the pass, so that claims get past them. These
+    /// writes release them, and each has its weight.
+    stuck: Vec<(Set, usize)>,
 }
 
 impl Pass<'_> {
@@ -63,7 +77,7 @@ impl Pass<'_> {
         self.deadline.map_or_else(|| is_open(self.node), |deadline| Instant::now() < deadline)
             && !self.source.health.is_down()
             && !self.destination.health.is_down()
-            && self.stuck.len() < BATCH
+            && self.stuck.len() < MAX_STUCK
     }
 
     fn max_bytes(&self) -> usize {
@@ -74,8 +88,10 @@ impl Pass<'_> {
         if !self.may_go_on() {
             return Ok(());
         }
-        let counts = self.source.counts().await?;
-        let has = |status| counts.iter().any(|count| count.status == status);
+        // One call shows that a store is empty. One that holds too much to count in time isn't.
+        let counts = self.source.counts().await.ok();
+        let has =
+            |status| counts.as_ref().is_none_or(|all| all.iter().any(|it| it.status == status));
         // Results first: they may spare the destination's copy of a task from running again.
         for status in [Status::Success, Status::Failed, Status::Cancelled] {
             if has(status) {
@@ -144,9 +160,8 @@ impl Pass<'_> {
                 Ok(Landed { outcome: Outcome::Inserted { .. }, .. }) => arrived.push(record),
                 Ok(_) => twinned.push(record),
                 Err(error) => {
-                    self.leave(record);
-                    if !matches!(error.kind(), StoreErrorKind::TooLarge | StoreErrorKind::Contended)
-                    {
+                    self.leave(&record);
+                    if matches!(error.kind(), StoreErrorKind::Unavailable | StoreErrorKind::Full) {
                         result = Err(error);
                     }
                 }
@@ -193,7 +208,7 @@ impl Pass<'_> {
                     !(twin.state.status == Status::Running && twin.token.is_for_forwarding())
                 }
             };
-            if is_safe { can_go.push(record) } else { self.leave(record) }
+            if is_safe { can_go.push(record) } else { self.leave(&record) }
         }
         can_go
     }
@@ -214,19 +229,18 @@ impl Pass<'_> {
         }
     }
 
-    fn leave(&mut self, mut record: Record) {
-        (record.payload, record.state.output) = Default::default();
-        self.stuck.push(record);
+    fn leave(&mut self, record: &Record) {
+        self.has_left_some = true;
+        if record.state.status == Status::Running {
+            let release = Set::new(Target::from(record), record.state.with_status(Status::Pending));
+            self.stuck.push((release, record.payload_len));
+        }
     }
 
     /// If this fails, recovery takes them back when their leases end.
-    async fn release_stuck(&self) {
-        let release = |record: &Record| {
-            let set = Set::new(Target::from(record), record.state.with_status(Status::Pending));
-            self.source.committer.request(Write::Set(set), record.payload_len)
-        };
-        let leased = self.stuck.iter().filter(|record| record.state.status == Status::Running);
-        futures_util::future::join_all(leased.map(release)).await;
+    async fn release_stuck(&mut self) {
+        let release = |(set, weight)| self.source.committer.request(Write::Set(set), weight);
+        futures_util::future::join_all(self.stuck.drain(..).map(release)).await;
     }
 }
 

@@ -55,7 +55,8 @@ fn alert(node: &Node, kind: AlertKind, tier: Option<&Tier>) -> Alert {
     Alert { store, ..Alert::new(kind, &node.settings.namespace, node.id) }
 }
 
-fn post_counts(node: &Node, now: Option<Instant>) {
+/// The counts whose pause is over at `now`, or if that is `None`, all.
+pub(super) fn post_counts(node: &Node, now: Option<Instant>) {
     for (kind, name, count) in node.tally.take(now) {
         post(node, &Alert { task: Some(name.into()), count, ..alert(node, kind, None) });
     }

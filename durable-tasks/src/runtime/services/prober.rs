@@ -3,14 +3,16 @@
 
 use std::sync::Arc;
 
-use super::{POLL, open_after};
+use super::POLL;
 use crate::chain::Tier;
 use crate::runtime::node::Node;
 use crate::runtime::pool::Books;
 use crate::store::Write;
 
 pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
-    while open_after(&node, POLL).await {
+    // Through the shutdown too, which needs every store that it can get.
+    while !node.shutdown.is_over() {
+        tokio::time::sleep(POLL).await;
         if tier.health.is_down() && node.chain.first_up(0).is_some() {
             free_workers_that_wait_for(&node, &tier);
         }

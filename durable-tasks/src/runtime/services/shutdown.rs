@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::monitor::Monitor;
+use super::monitor::{self, Monitor};
 use super::{POLL, forwarder, watcher};
 use crate::error::Error;
 use crate::lifecycle::Ending;
@@ -36,6 +36,8 @@ pub struct ShutdownReport {
     /// Pending, running and failed tasks that are still in fallback stores. They are forwarded by
     /// the next node that starts on those, so a local file must be kept until then.
     pub left_in_fallbacks: u64,
+    /// Fallback stores that didn't answer, and so may hold further tasks.
+    pub unreachable_fallbacks: u64,
 }
 
 #[derive(Default)]
@@ -92,7 +94,7 @@ pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>, monitor: M
     node.chain.refuse_callers();
     flush(node, deadline).await;
     join_all(forwarders).await;
-    let left_in_fallbacks = empty_fallbacks(node, deadline).await;
+    let (left_in_fallbacks, unreachable_fallbacks) = empty_fallbacks(node, deadline).await;
     let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;
     node.results.close();
     node.shutdown.over.store(true, Ordering::Release);
@@ -104,7 +106,13 @@ pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>, monitor: M
     let (finished, released) = (finished.load(Ordering::Relaxed), released.load(Ordering::Relaxed));
     let report = || {
         tracing::info!(node = %node.id, finished, released, still_running, "shut down");
-        let report = ShutdownReport { finished, released, still_running, left_in_fallbacks };
+        let report = ShutdownReport {
+            finished,
+            released,
+            still_running,
+            left_in_fallbacks,
+            unreachable_fallbacks,
+        };
         outcome.send_replace(Some(Ok(report)));
     };
     // The caller doesn't wait for runs that can't be stopped, but their leases are kept up.
@@ -119,13 +127,14 @@ pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>, monitor: M
     }
 }
 
-/// Returns how many tasks are left that a person would miss.
-async fn empty_fallbacks(node: &Node, deadline: Instant) -> u64 {
-    let mut total = 0;
+/// Returns how many tasks are left that a person would miss, and how many stores couldn't say.
+async fn empty_fallbacks(node: &Node, deadline: Instant) -> (u64, u64) {
+    let (mut total, mut unreachable) = (0, 0);
     for tier in node.chain.fallbacks() {
         forwarder::pass(node, tier, Some(deadline)).await;
         let Ok(mut counts) = tier.counts().await else {
             tracing::warn!(store = tier.label(), "a fallback store is down, and may hold tasks");
+            unreachable += 1;
             continue;
         };
         counts.retain(|count| !matches!(count.status, Status::Success | Status::Cancelled));
@@ -139,7 +148,7 @@ async fn empty_fallbacks(node: &Node, deadline: Instant) -> u64 {
         }
         total += tasks;
     }
-    total
+    (total, unreachable)
 }
 
 async fn no_runs(node: &Node) {
@@ -166,7 +175,7 @@ async fn stop_runs(node: &Node) {
 /// Never gives up. Past the deadline, it tells those who wait whenever it isn't getting anywhere.
 async fn flush(node: &Node, deadline: Instant) {
     let patience = node.settings.store_timeout;
-    let mut reported = false;
+    let mut reported = None;
     loop {
         let before = node.chain.progress();
         if timeout(patience, all_stored(node)).await.is_ok() {
@@ -175,14 +184,23 @@ async fn flush(node: &Node, deadline: Instant) {
         if Instant::now() < deadline || node.chain.progress() > before {
             continue;
         }
+        // The process may exit on this error, so all else that a shutdown does comes first.
+        let left_in_fallbacks = match reported {
+            Some(tasks) => tasks,
+            None => {
+                monitor::post_counts(node, None);
+                empty_fallbacks(node, Instant::now() + patience).await.0
+            }
+        };
         let holds = node.pool.read(Books::holds);
         let silent = || StoreError::silent(patience).of_store(&node.chain.labels().join(", "));
         let error = Error::ShutdownIncomplete {
             unsettled: holds.len(),
             only_in_memory: holds.iter().filter(|hold| !hold.is_stored()).count(),
+            left_in_fallbacks,
             cause: node.chain.last_error().unwrap_or_else(silent),
         };
-        if !std::mem::replace(&mut reported, true) {
+        if reported.replace(left_in_fallbacks).is_none() {
             tracing::error!(%error, "the shutdown is incomplete; still trying");
             node.results.close();
         }

@@ -50,8 +50,7 @@ async fn look_up(node: &Node, keys: &[MailboxKey]) -> Result<(), StoreError> {
         match records.get(&key.0) {
             Some((_, record @ Record { output_len: 0, .. })) => deliver(node, key, record),
             Some((tier, record)) => with_outputs[tier.position].push((key, record.output_len)),
-            None if gap.is_none() => not_found(node, key).await?,
-            None => {}
+            None => not_found(node, key, gap.as_ref().map(|gap| gap.0)).await?,
         }
     }
     for (tier, sizes) in node.chain.tiers.iter().zip(with_outputs) {
@@ -60,7 +59,7 @@ async fn look_up(node: &Node, keys: &[MailboxKey]) -> Result<(), StoreError> {
         }
     }
     // With no store up, the other batches would each wait out a deadline for nothing.
-    gap.filter(|_| node.chain.first_up(0).is_none()).map_or(Ok(()), Err)
+    gap.filter(|_| node.chain.first_up(0).is_none()).map_or(Ok(()), |(_, error)| Err(error))
 }
 
 /// One that has been forwarded meanwhile is found by the next look.
@@ -84,17 +83,33 @@ fn deliver(node: &Node, key: MailboxKey, record: &Record) {
     }
 }
 
-async fn not_found(node: &Node, key @ (id, _): MailboxKey) -> Result<(), StoreError> {
-    let Some((database, number)) = node.results.transaction_of(key) else {
-        node.results.deliver_lookup(key, &Verdict::Error(TaskError::NotFound(id)));
+/// `first_unread` is the position of the first store that couldn't be looked in.
+async fn not_found(
+    node: &Node,
+    key: MailboxKey,
+    first_unread: Option<usize>,
+) -> Result<(), StoreError> {
+    let transaction = node.results.transaction_of(key);
+    let mut could_have_it = &node.chain.tiers[..];
+    let is_its =
+        |tier: &&Arc<Tier>| tier.joins_transactions_of == transaction.map(|it| it.database);
+    // Written straight to its database, it can since have moved only to an earlier store.
+    if let Some(last) = transaction.and(could_have_it.iter().rfind(is_its)) {
+        could_have_it = &could_have_it[..=last.position];
+    }
+    if first_unread.is_some_and(|position| position < could_have_it.len()) {
+        return Ok(());
+    }
+    let Some(number) = transaction.and_then(|it| it.open_as) else {
+        node.results.deliver_lookup(key, &Verdict::Error(TaskError::NotFound(key.0)));
         return Ok(());
     };
-    for tier in node.chain.tiers.iter().filter(|it| it.joins_transactions_of == Some(database)) {
-        if tier.is_uncommitted(id, number).await? {
+    for tier in could_have_it.iter().filter(is_its) {
+        if tier.is_uncommitted(key.0, number).await? {
             return Ok(());
         }
     }
     // It may have committed since the task was looked for, so the next look decides.
-    node.results.forget_transaction_of(key);
+    node.results.note_transaction_ended(key);
     Ok(())
 }

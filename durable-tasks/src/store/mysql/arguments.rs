@@ -12,6 +12,7 @@ use crate::store::time_text::format_time;
 
 /// From SQL that the dialects share.
 pub(super) fn bind(sql: &str, values: &[Value<'_>]) -> Query<'static, MySql, MySqlArguments> {
+    let sql = sql.replace("/* by id */", "FORCE INDEX (PRIMARY)");
     let mut sql = sql.replace("/* by ", "FORCE INDEX (durable_tasks_").replace(" */", ")");
     if let Some(Value::Ids(ids)) = values.iter().find(|value| matches!(value, Value::Ids(_))) {
         sql = sql.replace("IN ?", &format!("IN ({})", list("?", ids.len().next_power_of_two())));

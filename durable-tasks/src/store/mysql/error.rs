@@ -19,12 +19,16 @@ pub(super) fn explain(number: u16, state: &str, message: &str) -> Failure {
              transactions; set it to ROW or MIXED",
         ),
         (1366 | 3819, _) | (_, "22" | "23" | "45") => Failure::rejected(number),
-        // Too many connections or statements, a shutdown, a killed or idle session, a failed commit.
-        (1040 | 1180 | 1203 | 1226 | 1461 | 1927 | 3024 | 4031, _) | (_, "08" | "70") => {
-            Failure::unavailable(format!("the server can't take requests: {message}"))
+        // A host, an account or a login that isn't allowed, and errors in a statement; but not the
+        // limits on connections and statements, which share their SQLSTATE.
+        (1130 | 1251 | 1820 | 1862 | 3118 | 3159 | 4151, _) | (_, "28" | "42" | "0A")
+            if !matches!(number, 1203 | 1226 | 1461) =>
+        {
+            Failure::misconfigured(format!(
+                "the server answered {number}: {message}; check the URL and the server's log"
+            ))
         }
-        _ => Failure::misconfigured(format!(
-            "the server answered {number}: {message}; check the URL and the server's log"
-        )),
+        // Nearly every passing trouble has the catch-all SQLSTATE, as do the errors of proxies.
+        _ => Failure::unavailable(format!("the server can't take requests: {number} {message}")),
     }
 }

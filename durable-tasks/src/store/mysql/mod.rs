@@ -27,7 +27,9 @@ const LONGEST_SECONDS: u64 = 2_147_483;
 macro_rules! select_format {
     ($more:literal) => {
         concat!(
-            "SELECT min_version, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000",
+            "SELECT min_version, TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(3)) DIV 1000,
+             @@character_set_client = 'utf8mb4' AND @@character_set_connection = 'utf8mb4'
+             AND IFNULL(@@character_set_results, 'utf8mb4') = 'utf8mb4'",
             $more,
             " FROM durable_tasks_format"
         )

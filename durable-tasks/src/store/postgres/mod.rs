@@ -36,7 +36,7 @@ const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmaps
 macro_rules! select_format {
     ($more:literal) => {
         concat!(
-            "SELECT min_version, floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint",
+            "SELECT min_version, floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint, 1",
             $more,
             " FROM durable_tasks_format"
         )

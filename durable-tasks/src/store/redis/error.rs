@@ -46,6 +46,10 @@ pub(super) fn explain(error: &RedisError, known_format: u32) -> StoreError {
         (_, Some(code @ ("LOADING" | "BUSY" | "CLUSTERDOWN" | "MISCONF" | "MASTERDOWN" | "NOREPLICAS"))) => {
             (Unavailable, false, format!("the server can't take requests: {code} {detail}"))
         }
+        // The client passes it on as ERR when it comes in answer to SELECT.
+        (_, Some(_)) if detail.contains("is busy running") => {
+            (Unavailable, false, format!("the server can't take requests: {detail}"))
+        }
         (_, Some(_)) if detail.contains("max number of clients") => {
             (Unavailable, false, format!("{detail}; raise maxclients"))
         }

@@ -3,6 +3,7 @@
 //! All of a namespace's keys are in one slot, so a cluster too needs only one connection. The
 //! client's own cluster and Sentinel layers would resend writes, and skip our checks of a server.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
 use futures_util::StreamExt;
@@ -15,17 +16,27 @@ use super::error;
 use crate::store::{StoreError, StoreErrorKind};
 use crate::sync::lock;
 
+/// Enough that one is still there, and few enough to ask at once.
+const MAX_LEARNT: usize = 8;
+
 pub(super) struct Locator {
     pub address: Address,
     /// Any key of the namespace.
     key: String,
-    /// The servers of our slot, which can be asked when all that the URL lists are gone.
+    /// Some servers of the cluster, which can be asked when all that the URL lists are gone.
     learnt: Mutex<Vec<Endpoint>>,
+    /// The latest failover that any sentinel has told of: its epoch, and the primary since.
+    latest: Mutex<Option<(u64, Endpoint)>>,
 }
 
 impl Locator {
     pub fn new(address: Address, key: String) -> Self {
-        Self { address, key, learnt: Mutex::default() }
+        Self { address, key, learnt: Mutex::default(), latest: Mutex::default() }
+    }
+
+    /// For when the primary can't be used. Sentinels that are set up anew count epochs from zero.
+    pub fn forget_primary(&self) {
+        lock(&self.latest).take();
     }
 
     /// Asks all hosts at once, so that a frozen one costs nothing.
@@ -50,26 +61,16 @@ impl Locator {
             Topology::Standalone => Ok(host.clone()),
             Topology::Cluster => self.ask_cluster(host).await,
             Topology::Sentinel { service, access } => {
-                let mut question = redis::cmd("SENTINEL");
-                question.arg("GET-MASTER-ADDR-BY-NAME").arg(service);
-                let asking = async {
-                    question
-                        .query_async(&mut connect(&access.client(host)?).await?)
-                        .await
-                        .map_err(explain)
-                };
-                let primary: Option<Endpoint> = asking.await.map_err(|error| {
+                let told = ask_sentinel(&access.client(host)?, service).await.map_err(|error| {
                     let message = format!(
-                        "no sentinel could be asked, with the URL's sentinel_password if it has \
-                         one: {error}"
+                        "asking a sentinel for {service:?}, with any sentinel_password: {error}"
                     );
                     StoreError::new(error.kind(), message)
                 })?;
-                primary.ok_or_else(|| {
-                    StoreError::misconfigured(format!(
-                        "the sentinels watch no primary named {service:?}; correct the URL's path"
-                    ))
-                })
+                // One that is cut off with the old primary goes on naming that.
+                let mut latest = lock(&self.latest);
+                let newer = latest.take().filter(|(epoch, _)| *epoch > told.0).unwrap_or(told);
+                Ok(latest.insert(newer).1.clone())
             }
         }
     }
@@ -94,15 +95,27 @@ impl Locator {
             }
             _ => None,
         };
-        let servers: Vec<_> = servers.unwrap_or_default().iter().map_while(endpoint).collect();
-        let primary = servers.first().cloned().ok_or_else(|| {
+        let primary = servers.and_then(<[_]>::first).and_then(endpoint).ok_or_else(|| {
             StoreError::unavailable(format!(
                 "no node of the cluster serves slot {slot}; check it with redis-cli --cluster check"
             ))
         })?;
-        *lock(&self.learnt) = servers;
+        let others: HashSet<_> = ranges.iter().flatten().filter_map(endpoint).collect();
+        *lock(&self.learnt) = others.into_iter().take(MAX_LEARNT).collect();
         Ok(primary)
     }
+}
+
+/// The epoch is asked first, so that the address is never older than it.
+async fn ask_sentinel(sentinel: &Client, service: &str) -> Result<(u64, Endpoint), StoreError> {
+    let mut question = redis::pipe();
+    for what in ["MASTER", "GET-MASTER-ADDR-BY-NAME"] {
+        question.cmd("SENTINEL").arg(what).arg(service);
+    }
+    let (details, primary): (HashMap<String, String>, Endpoint) =
+        question.query_async(&mut connect(sentinel).await?).await.map_err(explain)?;
+    let epoch = details.get("config-epoch").and_then(|epoch| epoch.parse().ok());
+    Ok((epoch.unwrap_or_default(), primary))
 }
 
 pub(super) async fn connect(client: &Client) -> Result<MultiplexedConnection, StoreError> {

@@ -151,10 +151,13 @@ impl<D: Dialect> Connections<D> {
             }
             (Source::Pool(pool, host), _) => {
                 // A connection that was opened on our thread would die with it, inside their pool.
-                let acquiring = host.spawn(tokio::time::timeout(self.timeout, pool.acquire()));
+                let (acquiring, timeout) = (pool.acquire(), self.timeout);
+                let acquiring =
+                    host.spawn(async move { tokio::time::timeout(timeout, acquiring).await });
                 let acquired = acquiring.await.ok().and_then(Result::ok);
                 let acquired = acquired.unwrap_or(Err(sqlx::Error::PoolTimedOut));
-                Ok(Loan::Pooled(Pooled(Some(acquired.map_err(Failure::of::<D>)?))))
+                let connection = Some(acquired.map_err(Failure::of::<D>)?);
+                Ok(Loan::Pooled(Pooled { connection, is_clean: false, host: host.clone() }))
             }
         }
     }
@@ -162,7 +165,7 @@ impl<D: Dialect> Connections<D> {
     fn give_back(&self, loan: Loan<D>) {
         match loan {
             Loan::Own(connection) => lock(&self.idle).push(connection),
-            Loan::Pooled(mut pooled) => drop(pooled.0.take()),
+            Loan::Pooled(mut pooled) => pooled.is_clean = true,
         }
     }
 }
@@ -176,16 +179,24 @@ impl<D: Dialect> Loan<D> {
     fn connection(&mut self) -> Result<&mut D::Connection, StoreError> {
         match self {
             Self::Own(connection) => Ok(connection),
-            Self::Pooled(pooled) => pooled.0.as_deref_mut().ok_or_else(StoreError::not_opened),
+            Self::Pooled(pooled) => {
+                pooled.connection.as_deref_mut().ok_or_else(StoreError::not_opened)
+            }
         }
     }
 }
 
-/// Closes its connection on drop, unless that has been taken out.
-struct Pooled<D: Dialect>(Option<PoolConnection<D>>);
+struct Pooled<D: Dialect> {
+    connection: Option<PoolConnection<D>>,
+    /// Otherwise it is closed on drop.
+    is_clean: bool,
+    host: Handle,
+}
 
 impl<D: Dialect> Drop for Pooled<D> {
     fn drop(&mut self) {
-        drop(self.0.take().map(PoolConnection::detach));
+        // The pool spawns its upkeep here, which may open connections.
+        let _on_their_runtime = self.host.enter();
+        drop(self.connection.take().filter(|_| !self.is_clean).map(PoolConnection::detach));
     }
 }

@@ -56,13 +56,13 @@ impl<D: Dialect> Sealed for D {
             // A pending task has no owner.
             node: NodeId(0),
             format: Migrations::new(D::MIGRATIONS, &[]).latest(),
-            max_statement_bytes: row.number(3)?,
+            max_statement_bytes: row.number(4)?,
         };
-        let number = row.number(2)?;
+        let number = row.number(3)?;
         let mut session = Session::<D>::admit(transaction, &scope, &row)?;
         let new = NewRow::new(insert, false, &scope, session.now);
         check_size(&new.values, &scope)?;
-        // An insert that meets its id would lock the gap beside it for as long as the transaction.
+        // An insert that meets its id would keep that task's row locked until the transaction ends.
         if D::LOCKS_BEFORE_INSERTING && !session.look_up(&[insert.id], "").await?.is_empty() {
             return Ok((number, false));
         }

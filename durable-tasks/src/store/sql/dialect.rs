@@ -41,8 +41,8 @@ pub(crate) trait Dialect: Database {
     /// The URL options that name a file, and the others.
     const URL_OPTIONS: [&'static [&'static str]; 2];
 
-    /// Selects the oldest usable format, the time in milliseconds, the transaction's number, and
-    /// the most bytes that a statement may have.
+    /// Selects what [`Session::admit`] reads, the transaction's number, and the most bytes that a
+    /// statement may have.
     const JOIN_TRANSACTION: &'static str;
     /// Ends a `SELECT` so that it locks its rows, or soon fails with [`Failure::Locked`].
     const LOCK_ROWS: &'static str;
@@ -76,7 +76,7 @@ pub(crate) trait Dialect: Database {
 
     async fn migrate(connection: &mut Self::Connection, migrations: &Migrations) -> Result<()>;
 
-    /// Statements that begin a transaction, and select its oldest usable format and its time. The
+    /// Statements that begin a transaction, and select what [`Session::admit`] reads. The
     /// server ends one that stalls for `patience`, so that a frozen node keeps no row locked.
     fn begin(purpose: Purpose, patience: Duration) -> String;
 

@@ -42,7 +42,7 @@ pub(super) async fn open<D: Dialect>(
                 "INSERT INTO durable_tasks ({columns})
                      SELECT {columns} FROM durable_tasks WHERE 1 = 0;
                  UPDATE durable_tasks SET status = status WHERE 1 = 0;
-                 DELETE FROM durable_tasks WHERE 1 = 0;
+                 INSERT INTO durable_tasks_cells SELECT * FROM durable_tasks_cells WHERE 1 = 0;
                  UPDATE durable_tasks_cells SET value = value WHERE 1 = 0"
             );
             D::script(session.connection, &sql).await?;
@@ -50,6 +50,9 @@ pub(super) async fn open<D: Dialect>(
         })
     });
     within(timeout, trying).await?;
+    // Reads may have connections of another kind.
+    let reading = connections.transact(Purpose::Look, |_| Box::pin(async { Ok(()) }));
+    within(timeout, reading).await?;
     Ok(connections)
 }
 

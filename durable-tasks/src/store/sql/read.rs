@@ -24,8 +24,11 @@ impl<D: Dialect> Session<'_, D> {
     }
 
     pub(super) async fn counts(mut self) -> Result<Vec<Count>> {
+        // Spelt out, so that partial indexes can spare it the rows of other namespaces.
         let sql = "SELECT task_class, status, count(*) FROM durable_tasks /* by lane */
-                   WHERE namespace = ? GROUP BY status, task_class";
+                   WHERE namespace = ? AND (status = 'pending' OR status = 'running'
+                       OR status = 'failed' OR status IN ('success', 'cancelled'))
+                   GROUP BY status, task_class";
         let count = |row: &Row<D>| {
             Ok(Count { name: row.name(0)?, status: row.status(1)?, tasks: row.number(2)? })
         };

@@ -50,13 +50,18 @@ impl<'a, D: Dialect> Session<'a, D> {
         Self::admit(connection, scope, &row.ok_or(Failure::NoTable)?)
     }
 
-    /// `row` has the oldest usable format, and the time.
+    /// `row` has the oldest usable format, the time in milliseconds, and whether text passes intact.
     pub fn admit(
         connection: &'a mut D::Connection,
         scope: &'a Scope,
         row: &Row<D>,
     ) -> Result<Self> {
         format::admit(scope.format, row.number(0)?)?;
+        if row.number::<i64>(2)? == 0 {
+            return Err(Failure::misconfigured(
+                "the connection's character set would change a task's text; use utf8mb4",
+            ));
+        }
         Ok(Self { connection, scope, now: Timestamp::from_millis(row.number(1)?) })
     }
 

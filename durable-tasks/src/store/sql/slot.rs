@@ -73,6 +73,8 @@ impl<'a, D: Dialect> Session<'a, D> {
 
     /// A real write that waits for no other node: the lock on a slot of this node's own.
     pub(super) async fn heartbeat(&mut self) -> Result<()> {
+        // It changes no task, but waits for any lock on their table, as a renewal would.
+        D::script(self.connection, "DELETE FROM durable_tasks WHERE 1 = 0").await?;
         let key = self.scope.node.0.to_be_bytes();
         let which = self.lock_slot("", &key).await?;
         self.remove_unless_held(&which).await

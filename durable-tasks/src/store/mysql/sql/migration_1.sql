@@ -2,7 +2,7 @@
 -- as bytes, trailing spaces included, by a collation that MySQL and MariaDB name differently.
 -- Each column but the name and the arguments has a default, so that a task can be inserted by hand.
 CREATE TABLE IF NOT EXISTS durable_tasks (
-    seq              BIGINT        NOT NULL AUTO_INCREMENT PRIMARY KEY,
+    seq              BIGINT        NOT NULL AUTO_INCREMENT,
     id               VARCHAR(36)   NOT NULL DEFAULT (UUID()),
     namespace        VARCHAR(128)  NOT NULL DEFAULT 'default',
     task_class       VARCHAR(200)  NOT NULL,
@@ -36,13 +36,14 @@ CREATE TABLE IF NOT EXISTS durable_tasks (
     CONSTRAINT `the counts are in range` CHECK (
         retry_count BETWEEN 0 AND 4294967295 AND crash_count BETWEEN 0 AND 255),
     CONSTRAINT `task_data is given` CHECK (task_data IS NOT NULL OR task_data_binary IS NOT NULL),
-    -- They end in seq, as every InnoDB index does.
-    UNIQUE KEY durable_tasks_id (id, namespace),
+    -- A duplicate in any other unique key would lock the gap beside it, and stop other inserts.
+    PRIMARY KEY (id, namespace),
+    KEY durable_tasks_seq (seq),
     KEY durable_tasks_lane (
-        namespace, status, blocked, task_class, priority, crash_count, next_retry_time),
+        namespace, status, blocked, task_class, priority, crash_count, next_retry_time, seq),
     KEY durable_tasks_finished (namespace, finish_time),
     KEY durable_tasks_key (task_key(200)),
-    KEY durable_tasks_slot (slot, task_class, namespace, blocked)
+    KEY durable_tasks_slot (slot, task_class, namespace, blocked, seq)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4
   /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;
 

@@ -29,6 +29,9 @@ CREATE TABLE durable_tasks (
     CONSTRAINT "priority and the counts are in range" CHECK (
         priority BETWEEN -128 AND 127 AND retry_count BETWEEN 0 AND 4294967295
         AND crash_count BETWEEN 0 AND 255),
+    -- A SQL_ASCII database would take such a row, and then fail every statement that returns it.
+    CONSTRAINT "text is UTF-8" CHECK (
+        convert_to(concat_ws(' ', task_class, task_key, last_error), 'UTF8') IS NOT NULL),
     CONSTRAINT "task_data is given" CHECK (task_data IS NOT NULL OR task_data_binary IS NOT NULL)
 ) WITH (
     -- Every task leaves dead rows, and claims step over those until they are vacuumed.
