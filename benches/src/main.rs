@@ -35,6 +35,7 @@ enum Command {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Library {
     DurableTasks,
+    DurableTasksAsFallback,
     Riverqueue,
     ApalisRedis,
     ApalisPostgres,
@@ -49,7 +50,8 @@ fn main() -> Result<()> {
         return plan.print();
     };
     match library {
-        Library::DurableTasks => measurement.print::<ours::Ours>(),
+        Library::DurableTasks => measurement.print::<ours::Ours<false>>(),
+        Library::DurableTasksAsFallback => measurement.print::<ours::Ours<true>>(),
         Library::Riverqueue => measurement.print::<river::River>(),
         Library::ApalisRedis => measurement.print::<apalis_redis::Apalis>(),
         Library::ApalisPostgres => measurement.print::<apalis_postgres::Apalis>(),

@@ -28,18 +28,25 @@ pub struct Plan {
 /// Enough tasks for a few seconds of each library's time.
 fn tasks(store: Store, library: Library, measure: Measure) -> u64 {
     match (measure, library) {
+        (Measure::Memory, _) if store == Store::Mysql => 200_000,
         (Measure::Memory, _) => 1_000_000,
         (Measure::Latency, _) => 200,
         (
             Measure::EndToEnd,
             Library::Riverqueue | Library::ApalisPostgres | Library::GraphileWorker,
         ) => 10_000,
-        (_, Library::ApalisMysql) => 3_000,
+        (_, Library::ApalisMysql) => 5_000,
         _ if store == Store::Mysql => 50_000,
         // Its worker exits on a backlog above 8,000.
         (Measure::Drain, Library::ApalisRedis) => 7_900,
         (_, Library::Riverqueue | Library::BullmqOfficial | Library::ApalisPostgres) => 50_000,
-        (_, Library::DurableTasks | Library::ApalisRedis | Library::GraphileWorker) => 200_000,
+        (
+            _,
+            Library::DurableTasks
+            | Library::DurableTasksAsFallback
+            | Library::ApalisRedis
+            | Library::GraphileWorker,
+        ) => 200_000,
     }
 }
 
@@ -66,8 +73,15 @@ impl Plan {
             (_, Store::Redis) => {
                 &[Library::DurableTasks, Library::ApalisRedis, Library::BullmqOfficial]
             }
+            (Measure::Drain, Store::Postgres) => &[
+                Library::DurableTasks,
+                Library::Riverqueue,
+                Library::ApalisPostgres,
+                Library::GraphileWorker,
+            ],
             (_, Store::Postgres) => &[
                 Library::DurableTasks,
+                Library::DurableTasksAsFallback,
                 Library::Riverqueue,
                 Library::ApalisPostgres,
                 Library::GraphileWorker,

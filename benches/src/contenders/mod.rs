@@ -13,7 +13,7 @@ use sqlx::postgres::PgPoolOptions;
 
 use crate::workload;
 
-/// More connections only slow the peers down on two cores, and so does a ping before each use.
+/// Without the ping before each use, which would cost a peer a round trip.
 async fn postgres_pool(url: &str) -> Result<PgPool> {
     Ok(PgPoolOptions::new().max_connections(8).test_before_acquire(false).connect(url).await?)
 }

@@ -1,7 +1,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use durable_tasks::{Runtime, durable_task};
+use durable_tasks::{Builder, Runtime, durable_task};
 
 use crate::measure::Contender;
 use crate::workload::{self, Receipt};
@@ -16,20 +16,30 @@ fn task(Receipt { order, email, note }: Receipt) -> SendReceiptTask {
     send_receipt(order, email, note)
 }
 
+/// As a fallback, the store comes after one that is frozen.
 #[derive(Clone)]
-pub struct Ours {
-    url: String,
+pub struct Ours<const AS_FALLBACK: bool> {
+    urls: Vec<String>,
     runtime: Runtime,
 }
 
-impl Contender for Ours {
+fn builder(urls: &[String]) -> Builder {
+    urls.iter().fold(Runtime::builder(), Builder::store)
+}
+
+impl<const AS_FALLBACK: bool> Contender for Ours<AS_FALLBACK> {
     async fn open(url: &str) -> Result<Self> {
-        let runtime = Runtime::builder().store(url).submit_only().start().await?;
-        Ok(Self { url: url.to_owned(), runtime })
+        let mut urls = vec![url.to_owned()];
+        if AS_FALLBACK {
+            // It takes connections and never answers, for as long as the process lives.
+            let frozen = Box::leak(Box::new(std::net::TcpListener::bind("127.0.0.1:0")?));
+            urls.insert(0, format!("redis://{}", frozen.local_addr()?));
+        }
+        Ok(Self { runtime: builder(&urls).submit_only().start().await?, urls })
     }
 
     async fn start_workers(&mut self) -> Result<()> {
-        self.runtime = Runtime::open(&self.url).await?;
+        self.runtime = builder(&self.urls).start().await?;
         Ok(())
     }
 

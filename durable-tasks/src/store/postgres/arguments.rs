@@ -26,14 +26,7 @@ macro_rules! array {
 impl Statement {
     pub fn new(sql: String, values: &[Value<'_>]) -> Self {
         let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
-        Self(values.iter().fold(query, |query, value| match value {
-            Value::Number(number) => query.bind(number),
-            Value::Text(text) => query.bind(text.as_deref()),
-            Value::Bytes(bytes) => query.bind(bytes),
-            Value::Time(time) => query.bind(time.map(Time)),
-            Value::Id(id) => query.bind(uuid(id)),
-            Value::Ids(ids) => query.bind(Vec::from_iter(ids.iter().map(uuid))),
-        }))
+        values.iter().fold(Self(query), Self::bind)
     }
 
     /// From SQL that the dialects share.
@@ -45,21 +38,27 @@ impl Statement {
         Self::new(numbered, values)
     }
 
-    /// Binds an array for each column of these rows.
-    pub fn columns<'a>(self, rows: impl Iterator<Item = &'a [Value<'a>]> + Clone) -> Self {
-        let first = rows.clone().next().unwrap_or_default();
-        Self(first.iter().enumerate().fold(self.0, |query, (index, example)| {
-            let column = rows.clone().filter_map(|row| row.get(index));
-            match example {
-                Value::Number(_) => query.bind(array!(column, Value::Number(it) => *it)),
-                Value::Text(_) => query.bind(array!(column, Value::Text(it) => it.as_deref())),
-                Value::Bytes(_) => query.bind(array!(column, Value::Bytes(it) => *it)),
-                Value::Time(_) => query.bind(array!(column, Value::Time(it) => it.map(Time))),
-                Value::Id(_) | Value::Ids(_) => {
-                    query.bind(array!(column, Value::Id(it) => Some(uuid(it))))
-                }
-            }
-        }))
+    fn bind(self, value: &Value<'_>) -> Self {
+        let Self(query) = self;
+        Self(match value {
+            Value::Number(number) => query.bind(number),
+            Value::Text(text) => query.bind(text.as_deref()),
+            Value::Bytes(bytes) => query.bind(bytes),
+            Value::Time(time) => query.bind(time.map(Time)),
+            Value::Id(id) => query.bind(uuid(id)),
+            Value::Ids(ids) => query.bind(Vec::from_iter(ids.iter().map(uuid))),
+        })
+    }
+
+    pub fn bind_array(self, column: &[&Value<'_>]) -> Self {
+        let (Self(query), values) = (self, column.iter());
+        Self(match column.first() {
+            Some(Value::Number(_)) => query.bind(array!(values, Value::Number(it) => *it)),
+            Some(Value::Text(_)) => query.bind(array!(values, Value::Text(it) => it.as_deref())),
+            Some(Value::Bytes(_)) => query.bind(array!(values, Value::Bytes(it) => *it)),
+            Some(Value::Time(_)) => query.bind(array!(values, Value::Time(it) => it.map(Time))),
+            _ => query.bind(array!(values, Value::Id(it) => Some(uuid(it)))),
+        })
     }
 
     pub async fn fetch(self, connection: &mut PgConnection) -> Result<Vec<Row<Postgres>>> {
@@ -69,6 +68,49 @@ impl Statement {
 
     pub async fn execute(self, connection: &mut PgConnection) -> Result<u64> {
         Ok(self.0.execute(connection).await.map_err(Failure::of::<Postgres>)?.rows_affected())
+    }
+}
+
+/// The parameters of a statement over many rows, one for each column. Most columns have the same
+/// value in every row, and that is much cheaper for the server than an array. Ids are always one.
+#[derive(Default)]
+pub(super) struct Batch<'a>(Vec<Parameter<'a>>);
+
+enum Parameter<'a> {
+    Same(&'a Value<'a>),
+    Array(Vec<&'a Value<'a>>),
+}
+
+impl<'a> Batch<'a> {
+    /// Returns an expression for each column of these rows.
+    pub fn add(&mut self, rows: impl Iterator<Item = &'a [Value<'a>]> + Clone) -> Vec<String> {
+        let add_column = |(index, first): (usize, &'a Value<'a>)| {
+            let (column, number) =
+                (rows.clone().filter_map(|row| row.get(index)), self.0.len() + 1);
+            if !matches!(first, Value::Id(_)) && column.clone().all(|value| value == first) {
+                self.0.push(Parameter::Same(first));
+                format!("${number}")
+            } else {
+                self.0.push(Parameter::Array(column.collect()));
+                format!("batch.column{number}")
+            }
+        };
+        rows.clone().next().unwrap_or_default().iter().enumerate().map(add_column).collect()
+    }
+
+    /// What to select those expressions from.
+    pub fn table(&self) -> String {
+        let arrays = self.0.iter().zip(1..).filter(|(it, _)| matches!(it, Parameter::Array(_)));
+        let list =
+            |prefix| Vec::from_iter(arrays.clone().map(|(_, n)| format!("{prefix}{n}"))).join(", ");
+        format!("unnest({}) AS batch ({})", list("$"), list("column"))
+    }
+
+    pub fn into_statement(self, sql: String) -> Statement {
+        self.0.iter().fold(Statement::new(sql, &[]), |statement, parameter| match parameter {
+            Parameter::Same(value) => statement.bind(value),
+            Parameter::Array(column) => statement.bind_array(column),
+        })
     }
 }
 

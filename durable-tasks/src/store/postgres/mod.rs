@@ -7,6 +7,7 @@ mod arguments;
 mod checks;
 mod error;
 mod notify;
+mod rows;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,8 +21,7 @@ use tokio::sync::Notify;
 use self::arguments::Statement;
 use super::format::Migrations;
 use super::sql::{
-    self, Change, Dialect, Failure, INSERTED_COLUMNS, NewRow, Purpose, Result, Row, STATE_COLUMNS,
-    Scope, Session, Value,
+    self, Change, Dialect, Failure, NewRow, Purpose, Result, Row, Scope, Session, Value,
 };
 use super::{Claim, Lane, LaneSurvey, Migration, Take};
 use crate::record::{Record, TaskId};
@@ -158,33 +158,11 @@ impl Dialect for Postgres {
     }
 
     async fn insert(session: &mut Session<'_, Self>, rows: &[NewRow<'_>]) -> Result<Vec<TaskId>> {
-        let columns = [&INSERTED_COLUMNS[..], &STATE_COLUMNS].concat();
-        let arrays: Vec<_> = (1..=columns.len()).map(|number| format!("${number}")).collect();
-        let sql = format!(
-            "INSERT INTO durable_tasks ({}) SELECT * FROM unnest({})
-             ON CONFLICT (id, namespace) DO NOTHING RETURNING id",
-            columns.join(", "),
-            arrays.join(", ")
-        );
-        let statement = Statement::new(sql, &[]).columns(rows.iter().map(|row| &row.values[..]));
-        statement.fetch(session.connection).await?.iter().map(|row| row.id(0)).collect()
+        rows::insert(session, rows).await
     }
 
     async fn update(session: &mut Session<'_, Self>, rows: &[Change<'_>]) -> Result<Vec<TaskId>> {
-        let guard = |Change { set, .. }: &Change<'_>| {
-            [
-                Value::Id(set.target.id),
-                Value::text(set.target.status.as_str()),
-                Value::number(set.target.token.0),
-                Value::Time(set.unless_renewed_past),
-            ]
-        };
-        let guards: Vec<_> = rows.iter().map(guard).collect();
-        let statement =
-            Statement::new(include_str!("sql/update.sql").into(), &[session.namespace()])
-                .columns(guards.iter().map(|guard| &guard[..]))
-                .columns(rows.iter().map(|row| &row.values[..]));
-        statement.fetch(session.connection).await?.iter().map(|row| row.id(0)).collect()
+        rows::update(session, rows).await
     }
 
     async fn lease(
@@ -213,7 +191,9 @@ impl Dialect for Postgres {
         }));
         let sql =
             [include_str!("sql/lease.sql"), &sql::record_columns::<Self>(true, false)].concat();
-        let statement = Statement::new(sql, &values).columns(takes.iter().map(|take| &take[..]));
+        let statement = (0..4).fold(Statement::new(sql, &values), |statement, column| {
+            statement.bind_array(&Vec::from_iter(takes.iter().map(|take| &take[column])))
+        });
         statement.fetch(session.connection).await?.iter().map(sql::record).collect()
     }
 
