@@ -40,6 +40,8 @@ pub enum Error {
         only_in_memory: usize,
         /// As in [`ShutdownReport`](crate::ShutdownReport).
         left_in_fallbacks: u64,
+        /// As in [`ShutdownReport`](crate::ShutdownReport).
+        unreachable_fallbacks: u64,
         /// What is wrong with the store.
         cause: StoreError,
     },

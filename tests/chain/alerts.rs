@@ -66,6 +66,23 @@ async fn an_idle_node_alerts_once_when_a_store_goes_down_and_once_when_it_is_bac
     assert_eq!((refused, inbox.of(AlertKind::StoreDown).len()), (3, 2));
 }
 
+on_sqlite!(a_shutdown_that_cant_complete_sends_the_counts_before_it_says_so);
+async fn a_shutdown_that_cant_complete_sends_the_counts_before_it_says_so(backend: Backend) {
+    let (switch, inbox) = (crate::Switch::default(), Inbox::default());
+    let builder = backend.builder_without_store().custom_store(switch.on(&backend));
+    let tasks = builder.shutdown_timeout(ms(50)).on_alert(inbox.sink()).start().await.unwrap();
+    tasks.submit(support::probe::gated(0)).await.unwrap();
+    switch.turn_off();
+    // By the last of these, the pause between alerts outlasts the shutdown.
+    for told in 1..=4 {
+        tasks.submit(double(0)).await.unwrap_err();
+        inbox.until(AlertKind::TasksRefused, told).await;
+    }
+    tasks.submit(double(0)).await.unwrap_err();
+    tasks.shutdown().await.unwrap_err();
+    assert_eq!(inbox.of(AlertKind::TasksRefused).len(), 5);
+}
+
 on_sqlite!(a_backlog_is_late_by_its_oldest_due_task_until_it_has_caught_up);
 async fn a_backlog_is_late_by_its_oldest_due_task_until_it_has_caught_up(backend: Backend) {
     let (raw, inbox) = (backend.raw().await, Inbox::default());

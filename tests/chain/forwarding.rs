@@ -165,7 +165,7 @@ async fn two_urls_for_one_store_lose_nothing(backend: Backend) {
         Insert { state: State::default().with_status(Status::Failed), ..pending("a", "{}") };
     raw.insert_all([failed, pending("a", "{}")]).await;
     let builder = backend.builder_without_store().custom_store(Switch::default().on(&backend));
-    let builder = builder.store(backend.in_file("link/tasks.db").url).store_timeout(TIMEOUT * 4);
+    let builder = builder.store(backend.in_file("link/tasks.db").url).store_timeout(TIMEOUT);
     builder.submit_only().start().await.unwrap().shutdown().await.unwrap();
     assert_eq!((raw.count(Status::Failed).await, raw.count(Status::Pending).await), (1, 1));
 }

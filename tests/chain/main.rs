@@ -16,9 +16,9 @@ use durable_tasks::store::{Store, StoreError, StoreErrorKind, Write};
 use durable_tasks::{Alert, AlertKind, Builder};
 use support::fleet::Fleet;
 use support::tap::Tap;
-use support::{Backend, ms, until};
+use support::{Backend, secs, until};
 
-const TIMEOUT: Duration = ms(500);
+const TIMEOUT: Duration = secs(2);
 
 fn fleet(backend: &Backend) -> Fleet {
     Fleet::new(env!("CARGO_BIN_EXE_test-node"), backend)

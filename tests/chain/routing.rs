@@ -59,7 +59,7 @@ on_each_store!(any_store_can_be_the_fallback);
 async fn any_store_can_be_the_fallback(backend: Backend) {
     let (first, switch) = (backend.in_file("first.db"), Switch::default());
     let builder = backend.builder_without_store().custom_store(switch.on(&first));
-    let tasks = builder.store(&backend.url).store_timeout(TIMEOUT * 2).start().await.unwrap();
+    let tasks = builder.store(&backend.url).store_timeout(TIMEOUT).start().await.unwrap();
     switch.turn_off();
     for handle in tasks.submit_all((0..1200).map(double)).await {
         handle.unwrap().result().await.unwrap();
@@ -80,7 +80,7 @@ async fn once_the_breaker_is_open_no_submit_tries_that_store(backend: Backend) {
     let tried = switch.inserts_seen.load(Ordering::SeqCst);
     for n in 0..50 {
         tasks.submit(double(n)).await.unwrap();
-        tokio::time::sleep(TIMEOUT / 15).await;
+        tokio::time::sleep(TIMEOUT / 20).await;
     }
     assert_eq!(switch.inserts_seen.load(Ordering::SeqCst), tried);
     assert_eq!(spool.raw().await.count(Status::Pending).await, 51);

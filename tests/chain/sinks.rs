@@ -78,7 +78,8 @@ async fn wecom_is_sent_a_message_again_after_an_error_with_http_200_and_only_the
     web.until_requests(1).await;
     tasks.submit_all((0..99).map(|_| declined("SECRET".into()))).await;
     tasks.idle().await;
-    web.until_requests(2).await;
+    let sent = web.until_requests(2).await;
+    assert!(sent[1].at - sent[0].at > secs(3), "a robot takes 20 messages a minute");
     tasks.shutdown().await.unwrap();
 
     let count = |request: &Request| {
@@ -120,7 +121,7 @@ async fn a_webhook_gets_json_again_until_it_accepts_it_and_a_silent_one_delays_n
     silent.until_requests(1).await;
     assert_eq!(tasks.submit(double(1)).await.unwrap().result().await, Ok(2));
 
-    let Request { uri, headers, mut body } = web.until_requests(3).await.remove(2);
+    let Request { uri, headers, mut body, .. } = web.until_requests(3).await.remove(2);
     assert!(uri == "/hooks/1" && headers["authorization"] == "Bearer KEY");
     let [at, node] = ["at", "node"].map(|field| body["alerts"][0][field].take());
     assert!(at.as_str().unwrap().ends_with('Z') && node.is_string(), "{at} {node}");

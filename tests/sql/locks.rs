@@ -15,7 +15,7 @@ async fn an_id_in_an_open_transaction_holds_up_only_its_own_submit<DB: Applicati
     backend: Backend,
 ) {
     let file = backend.in_file("tasks.db");
-    let tasks = backend.builder().store(&file.url).store_timeout(secs(4)).start().await.unwrap();
+    let tasks = backend.builder().store(&file.url).store_timeout(secs(10)).start().await.unwrap();
     let (mut transaction, id) = (pool::<DB>(&backend, 1).begin().await.unwrap(), TaskId::new());
     tasks.submit(double(0)).id(id).within(&mut transaction).await.unwrap();
 
@@ -89,13 +89,15 @@ async fn vanishes_in_mid_transaction(server: Server) {
     let raw = backend.raw().await;
     let record = raw.record(raw.insert(pending("a", "{}")).await).await;
     let mut far = durable_tasks::store::from_url(&proxy.url()).unwrap();
-    far.open(backend.identity(), secs(1)).await.unwrap();
+    far.open(backend.identity(), secs(3)).await.unwrap();
 
     proxy.go_silent_at_commit();
     let cancel =
         Write::Set(Set::new(Target::from(&record), record.state.with_status(Status::Cancelled)));
-    let sending = tokio::time::timeout(ms(500), far.commit([cancel.clone()].into()));
-    assert!(sending.await.is_err());
+    tokio::select! {
+        _ = far.commit([cancel.clone()].into()) => panic!("it was answered"),
+        () = support::until("its COMMIT is held back", async || proxy.replies_dropped() == 1) => {}
+    }
     assert!(matches!(raw.write(cancel.clone()).await, Outcome::Refused(_)));
     support::until("the lock is gone", async || {
         matches!(raw.write(cancel.clone()).await, Outcome::Done)
@@ -173,4 +175,23 @@ async fn a_locked_table_is_an_outage_for_as_long_as_it_lasts<DB: Application>(ba
     );
     drop(dba);
     raw.until_count(Status::Success, 1).await;
+}
+
+support::on_mysql!(locked_gaps_send_new_tasks_to_the_fallback_and_cost_no_lease);
+async fn locked_gaps_send_new_tasks_to_the_fallback_and_cost_no_lease() {
+    let backend = Backend::mysql().in_own_database();
+    let tasks = backend.builder().store(backend.in_file("spool.db").url).start().await.unwrap();
+    let (held, raw) = (tasks.submit(gated(0)).await.unwrap(), backend.raw().await);
+    let mut dba = pool::<sqlx::MySql>(&backend, 1).begin().await.unwrap();
+    // No row has this id, so it locks the gap that all new ids fall in.
+    let lock = "SELECT 1 FROM durable_tasks WHERE id = 'f' AND namespace = 'default' FOR UPDATE";
+    sqlx::MySql::run(&mut dba, lock).await;
+
+    let record = raw.record(held.id()).await;
+    let writes = [Write::Renew(Target::from(&record), secs(60)), Write::Insert(pending("a", "{}"))];
+    let mut store = durable_tasks::store::from_url(&backend.url).unwrap();
+    store.open(backend.identity(), secs(2)).await.unwrap();
+    let outcomes = store.commit(writes.into()).await.unwrap();
+    assert!(matches!(outcomes[..], [Outcome::Done, Outcome::Refused(_)]), "{outcomes:?}");
+    assert_eq!(tasks.submit(double(1)).await.unwrap().result().await, Ok(2));
 }

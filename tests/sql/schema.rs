@@ -5,8 +5,9 @@ use durable_tasks::{Error, SubmitErrorKind};
 use sqlx::migrate::{Migrate, MigrationType, Migrator};
 use sqlx::{AssertSqlSafe, SqlSafeStr};
 use support::probe::double;
+use support::server::Server;
 use support::sql::{Application, pool};
-use support::{Backend, assert_mentions, on_each_sqlx, on_each_table};
+use support::{Backend, assert_mentions, on_each_table};
 
 use crate::assert_runs_a_task;
 
@@ -43,12 +44,16 @@ async fn without_migrating_a_local_fallback_is_still_created(backend: Backend) {
     assert!(backend.sqlite_path().exists());
 }
 
-on_each_sqlx!(the_applications_own_migrations_dont_clash);
-async fn the_applications_own_migrations_dont_clash<DB>(backend: Backend)
+// On servers of their own, because sqlx's migrator doesn't work behind PgBouncer.
+support::with_servers!(the_applications_own_migrations_dont_clash {
+    postgres => super::beside_migrations::<sqlx::Postgres>(super::Server::postgres(&[]).await),
+    mysql => super::beside_migrations::<sqlx::MySql>(super::Server::mysql(&[]).await)
+});
+async fn beside_migrations<DB>(server: Server)
 where
     DB: Application<Connection: Migrate>,
 {
-    let backend = backend.in_own_database();
+    let backend = server.backend();
     let pool = pool::<DB>(&backend, 1);
     let migrate_to = async |latest| {
         let migration = |version: i64| {

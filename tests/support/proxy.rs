@@ -84,6 +84,7 @@ impl Proxy {
                 read = client.read(&mut request) => {
                     let request = &request[..read?];
                     if self.plan.lock().unwrap().silent_at_commit && holds(request, "COMMIT") && !holds(request, "COMMITTED") {
+                        self.note_cut();
                         return server.read_to_end(&mut Vec::new()).await.map(drop);
                     }
                     self.carry(request.len()).await;

@@ -1,6 +1,7 @@
 //! A loopback HTTP server that keeps what is posted to it.
 
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
@@ -10,6 +11,7 @@ pub struct Request {
     pub uri: Uri,
     pub headers: HeaderMap,
     pub body: Value,
+    pub at: Instant,
 }
 
 pub struct Web {
@@ -25,7 +27,12 @@ impl Web {
         let requests = Arc::new(Mutex::new(Vec::new()));
         let kept = Arc::clone(&requests);
         let handle = async move |uri, headers, body: String| {
-            let request = Request { uri, headers, body: serde_json::from_str(&body).unwrap() };
+            let request = Request {
+                uri,
+                headers,
+                body: serde_json::from_str(&body).unwrap(),
+                at: Instant::now(),
+            };
             let answer = answer(&request, kept.lock().unwrap().len());
             kept.lock().unwrap().push(request);
             match answer {

@@ -22,10 +22,15 @@ pub(crate) struct Outbox {
 struct Contents {
     unsent: Vec<Alert>,
     unresolved: Vec<Alert>,
-    closed: bool,
+    /// How many flushes were asked for, and how many of those have been tried.
+    flushes: (u64, u64),
 }
 
 impl Contents {
+    fn must_flush(&self) -> bool {
+        self.flushes.0 > self.flushes.1
+    }
+
     fn queue(&mut self, mut alert: Alert) {
         let is_same = |it: &Alert| (it.subject(), it.resolved) == (alert.subject(), alert.resolved);
         if let Some(earlier) = self.unsent.iter().position(is_same) {
@@ -50,12 +55,18 @@ impl Outbox {
         self.changed.notify_waiters();
     }
 
-    /// Makes [`Self::deliver`] send what is left, once, and return.
-    pub fn close(&self) {
-        lock(&self.contents).closed = true;
+    /// Has what waits sent at once, and returns when that has been tried.
+    pub async fn flush(&self) {
+        let this_flush = {
+            let mut contents = lock(&self.contents);
+            contents.flushes.0 += 1;
+            contents.flushes.0
+        };
         self.changed.notify_waiters();
+        self.until(|contents| contents.flushes.1 >= this_flush).await;
     }
 
+    /// It never returns.
     pub async fn deliver(&self) {
         let next_reminder = || self.sink.reminders().map(|period| Instant::now() + period);
         let (mut remind_at, mut backoff) = (next_reminder(), Duration::ZERO);
@@ -67,17 +78,17 @@ impl Outbox {
                     let mut contents = lock(&self.contents);
                     contents.unresolved.clone().into_iter().for_each(|alert| contents.queue(alert));
                 }
-                () = self.until(|contents| contents.closed || !contents.unsent.is_empty()) => {}
+                () = self.until(|contents| contents.must_flush() || !contents.unsent.is_empty()) => {}
             }
-            let (alerts, closed) = {
+            let (alerts, flushes) = {
                 let mut contents = lock(&self.contents);
-                (std::mem::take(&mut contents.unsent), contents.closed)
+                (std::mem::take(&mut contents.unsent), contents.flushes.0)
             };
             let sent = if alerts.is_empty() { Ok(()) } else { self.sink.send(&alerts).await };
             backoff = match sent {
                 Ok(()) => Duration::ZERO,
                 Err(Undelivered { reason, wait }) => {
-                    if backoff.is_zero() || closed {
+                    if backoff.is_zero() {
                         tracing::warn!(
                             sink = self.sink.label(),
                             reason,
@@ -90,11 +101,10 @@ impl Outbox {
                     (backoff * 2).max(self.sink.gap()).min(LONGEST_BACKOFF).max(wait)
                 }
             };
-            if closed {
-                return;
-            }
+            lock(&self.contents).flushes.1 = flushes;
+            self.changed.notify_waiters();
             let pause = backoff.max(self.sink.gap());
-            let _ = tokio::time::timeout(pause, self.until(|contents| contents.closed)).await;
+            let _ = tokio::time::timeout(pause, self.until(Contents::must_flush)).await;
         }
     }
 
@@ -152,9 +162,11 @@ mod tests {
             sleep(200).await;
             outbox.post(&Alert { resolved: true, ..Alert::new(StoreDown, "", "") });
             sleep(1000).await;
-            outbox.close();
         };
-        tokio::join!(outbox.deliver(), posting);
+        tokio::select! {
+            () = outbox.deliver() => {}
+            () = posting => {}
+        }
         let (down, back) = ((StoreDown, false, 0), (StoreDown, true, 0));
         let first = vec![back, (TasksFailed, false, 102), down];
         assert_eq!(*lock(&sent), [(123, first), (200, vec![down]), (251, vec![back])]);

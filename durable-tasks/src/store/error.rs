@@ -59,7 +59,8 @@ impl StoreError {
         Self::misconfigured("that cursor isn't this store's; start from the first page")
     }
 
-    pub(crate) fn not_opened() -> Self {
+    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres", feature = "mysql"))]
+    pub(super) fn not_opened() -> Self {
         Self::misconfigured("the store isn't open; call Store::open first")
     }
 

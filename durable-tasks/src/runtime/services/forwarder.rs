@@ -42,6 +42,7 @@ pub(super) async fn pass(node: &Node, source: &Tier, deadline: Option<Instant>) 
             deadline,
             moved: 0,
             has_left_some: false,
+            is_circular: false,
             stuck: Vec::new(),
         };
         if let Err(error) = pass.move_everything().await {
@@ -53,7 +54,7 @@ pub(super) async fn pass(node: &Node, source: &Tier, deadline: Option<Instant>) 
             tracing::info!(tasks = pass.moved, from, to, "forwarded tasks from a fallback store");
         }
         is_stuck = pass.has_left_some && !destination.health.is_down();
-        if !is_stuck {
+        if !is_stuck || pass.is_circular {
             break;
         }
     }
@@ -67,6 +68,8 @@ struct Pass<'a> {
     deadline: Option<Instant>,
     moved: usize,
     has_left_some: bool,
+    /// The destination has turned out to be the source under another URL.
+    is_circular: bool,
     /// Tasks that can't be moved keep their lease for the pass, so that claims get past them. These
     /// writes release them, and each has its weight.
     stuck: Vec<(Set, usize)>,
@@ -186,6 +189,7 @@ impl Pass<'_> {
             let is_safe = match twins.iter().find(|twin| twin.id == record.id) {
                 None => false,
                 Some(twin) if is_the_same_record(&record, twin) => {
+                    self.is_circular = true;
                     if twin.token != Token::NONE {
                         let (one, other) = (self.source.label(), self.destination.label());
                         tracing::error!(

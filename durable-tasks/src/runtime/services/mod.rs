@@ -88,11 +88,11 @@ async fn serve(blueprint: Blueprint, started: oneshot::Sender<Result<Runtime, Er
     }
     let forward = |tier| tokio::spawn(forwarder::run(Arc::clone(&node), tier));
     let forwarders = node.chain.fallbacks().iter().cloned().map(forward).collect();
-    let monitor = monitor::Monitor::start(&node);
+    monitor::start(&node);
 
     // If nobody waits any longer, the handle is dropped here, and that begins the shutdown.
     drop(started.send(Ok(Runtime::owning(Arc::clone(&node)))));
-    shutdown::run(&node, forwarders, monitor).await;
+    shutdown::run(&node, forwarders).await;
 }
 
 async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {

@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use tokio::task::JoinHandle;
 
 use super::{POLL, open_after};
-use crate::alert::{Alert, AlertKind, Outbox};
+use crate::alert::{Alert, AlertKind};
 use crate::chain::Tier;
 use crate::runtime::node::Node;
 use crate::store::Survey;
@@ -19,31 +18,24 @@ const LONGEST_SURVEY_PERIOD: Duration = Duration::from_secs(5);
 /// How long a shutdown waits for the sinks.
 const LAST_DELIVERY: Duration = Duration::from_secs(2);
 
-pub(super) struct Monitor {
-    deliveries: Vec<JoinHandle<()>>,
+pub(super) fn start(node: &Arc<Node>) {
+    if node.outboxes.is_empty() {
+        return;
+    }
+    tokio::spawn(watch_health_and_counts(Arc::clone(node)));
+    for tier in &node.chain.tiers {
+        tokio::spawn(watch_backlog(Arc::clone(node), Arc::clone(tier)));
+    }
+    for outbox in node.outboxes.iter().map(Arc::clone) {
+        tokio::spawn(async move { outbox.deliver().await });
+    }
 }
 
-impl Monitor {
-    pub fn start(node: &Arc<Node>) -> Self {
-        if !node.outboxes.is_empty() {
-            tokio::spawn(watch_health_and_counts(Arc::clone(node)));
-            for tier in &node.chain.tiers {
-                tokio::spawn(watch_backlog(Arc::clone(node), Arc::clone(tier)));
-            }
-        }
-        let deliver = |outbox: &Arc<Outbox>| {
-            let outbox = Arc::clone(outbox);
-            tokio::spawn(async move { outbox.deliver().await })
-        };
-        Self { deliveries: node.outboxes.iter().map(deliver).collect() }
-    }
-
-    /// Sends what is still untold.
-    pub async fn finish(self, node: &Node) {
-        post_counts(node, None);
-        node.outboxes.iter().for_each(|outbox| outbox.close());
-        let _ = tokio::time::timeout(LAST_DELIVERY, join_all(self.deliveries)).await;
-    }
+/// Sends what is still untold, because the process may be about to exit.
+pub(super) async fn flush(node: &Node) {
+    post_counts(node, None);
+    let flushing = join_all(node.outboxes.iter().map(|outbox| outbox.flush()));
+    let _ = tokio::time::timeout(LAST_DELIVERY, flushing).await;
 }
 
 fn post(node: &Node, alert: &Alert) {
@@ -56,7 +48,7 @@ fn alert(node: &Node, kind: AlertKind, tier: Option<&Tier>) -> Alert {
 }
 
 /// The counts whose pause is over at `now`, or if that is `None`, all.
-pub(super) fn post_counts(node: &Node, now: Option<Instant>) {
+fn post_counts(node: &Node, now: Option<Instant>) {
     for (kind, name, count) in node.tally.take(now) {
         post(node, &Alert { task: Some(name.into()), count, ..alert(node, kind, None) });
     }

@@ -9,8 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::monitor::{self, Monitor};
-use super::{POLL, forwarder, watcher};
+use super::{POLL, forwarder, monitor, watcher};
 use crate::error::Error;
 use crate::lifecycle::Ending;
 use crate::record::Status;
@@ -84,7 +83,7 @@ impl Node {
 }
 
 /// Waits for the shutdown to begin, and sees it through. The services end when it returns.
-pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>, monitor: Monitor) {
+pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>) {
     node.pool.wait_until(|books| books.closed.then_some(())).await;
     let deadline = Instant::now() + node.settings.shutdown_timeout;
     if timeout(node.settings.shutdown_timeout, no_runs(node)).await.is_err() {
@@ -98,7 +97,7 @@ pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>, monitor: M
     let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;
     node.results.close();
     node.shutdown.over.store(true, Ordering::Release);
-    monitor.finish(node).await;
+    monitor::flush(node).await;
 
     let Shutdown { finished, released, outcome, .. } = &node.shutdown;
     let (still_running, all_done) =
@@ -185,11 +184,11 @@ async fn flush(node: &Node, deadline: Instant) {
             continue;
         }
         // The process may exit on this error, so all else that a shutdown does comes first.
-        let left_in_fallbacks = match reported {
-            Some(tasks) => tasks,
+        let fallbacks @ (left_in_fallbacks, unreachable_fallbacks) = match reported {
+            Some(fallbacks) => fallbacks,
             None => {
-                monitor::post_counts(node, None);
-                empty_fallbacks(node, Instant::now() + patience).await.0
+                tokio::join!(empty_fallbacks(node, Instant::now() + patience), monitor::flush(node))
+                    .0
             }
         };
         let holds = node.pool.read(Books::holds);
@@ -198,9 +197,10 @@ async fn flush(node: &Node, deadline: Instant) {
             unsettled: holds.len(),
             only_in_memory: holds.iter().filter(|hold| !hold.is_stored()).count(),
             left_in_fallbacks,
+            unreachable_fallbacks,
             cause: node.chain.last_error().unwrap_or_else(silent),
         };
-        if reported.replace(left_in_fallbacks).is_none() {
+        if reported.replace(fallbacks).is_none() {
             tracing::error!(%error, "the shutdown is incomplete; still trying");
             node.results.close();
         }

@@ -85,7 +85,7 @@ impl Link {
             return Ok(connection);
         }
         // No write has been sent yet, whatever goes wrong here.
-        let connected = self.connect().await.inspect_err(|_| self.locator.forget_primary());
+        let connected = self.connect().await.inspect_err(|_| self.locator.doubt_primary());
         let connected = connected.map_err(|error| error.in_doubt(false))?;
         Ok(lock(&self.current).insert(connected).1.clone())
     }

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -18,6 +19,7 @@ use crate::sync::lock;
 
 /// Enough that one is still there, and few enough to ask at once.
 const MAX_LEARNT: usize = 8;
+const FORGET_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) struct Locator {
     pub address: Address,
@@ -25,8 +27,8 @@ pub(super) struct Locator {
     key: String,
     /// Some servers of the cluster, which can be asked when all that the URL lists are gone.
     learnt: Mutex<Vec<Endpoint>>,
-    /// The latest failover that any sentinel has told of: its epoch, and the primary since.
-    latest: Mutex<Option<(u64, Endpoint)>>,
+    /// The latest failover that a sentinel has told of: its epoch, the primary since, and when.
+    latest: Mutex<Option<(u64, Endpoint, Instant)>>,
 }
 
 impl Locator {
@@ -34,9 +36,10 @@ impl Locator {
         Self { address, key, learnt: Mutex::default(), latest: Mutex::default() }
     }
 
-    /// For when the primary can't be used. Sentinels that are set up anew count epochs from zero.
-    pub fn forget_primary(&self) {
-        lock(&self.latest).take();
+    /// For when the primary can't be used. Sentinels that are set up anew count epochs from zero, so
+    /// one that none has named for long is given up.
+    pub fn doubt_primary(&self) {
+        lock(&self.latest).take_if(|(_, _, told_at)| told_at.elapsed() > FORGET_AFTER);
     }
 
     /// Asks all hosts at once, so that a frozen one costs nothing.
@@ -61,15 +64,20 @@ impl Locator {
             Topology::Standalone => Ok(host.clone()),
             Topology::Cluster => self.ask_cluster(host).await,
             Topology::Sentinel { service, access } => {
-                let told = ask_sentinel(&access.client(host)?, service).await.map_err(|error| {
-                    let message = format!(
-                        "asking a sentinel for {service:?}, with any sentinel_password: {error}"
-                    );
-                    StoreError::new(error.kind(), message)
-                })?;
+                let (epoch, primary) =
+                    ask_sentinel(&access.client(host)?, service).await.map_err(|error| {
+                        let message = format!(
+                            "asking a sentinel for {service:?}, with any sentinel_password: {error}"
+                        );
+                        StoreError::new(error.kind(), message)
+                    })?;
                 // One that is cut off with the old primary goes on naming that.
                 let mut latest = lock(&self.latest);
-                let newer = latest.take().filter(|(epoch, _)| *epoch > told.0).unwrap_or(told);
+                let newer = latest.take().filter(|known| known.0 > epoch).unwrap_or((
+                    epoch,
+                    primary,
+                    Instant::now(),
+                ));
                 Ok(latest.insert(newer).1.clone())
             }
         }

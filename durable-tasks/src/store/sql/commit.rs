@@ -57,7 +57,20 @@ pub(super) async fn commit<D: Dialect>(
                 for index in part.extract_if(.., is_held) {
                     outcomes[index] = Outcome::Refused(Failure::Locked.into());
                 }
+                // On MySQL an insert waits a second for a locked gap, which can't be looked for.
+                // The rest of the batch must not wait for that again.
+                let is_insert = |&index: &usize| matches!(writes[index], Write::Insert(_));
+                let inserts = part
+                    .split_off(part.iter().rposition(|it| !is_insert(it)).map_or(0, |at| at + 1));
+                if Instant::now() < give_up_at {
+                    parts.push(inserts);
+                } else {
+                    inserts
+                        .into_iter()
+                        .for_each(|it| outcomes[it] = Outcome::Refused(Failure::Locked.into()));
+                }
                 parts.push(part);
+                parts.retain(|part| !part.is_empty());
             }
             Err(_) if part.len() > 1 && Instant::now() < give_up_at => {
                 let later = part.split_off(part.len() / 2);
