@@ -15,16 +15,21 @@ use support::{Backend, ms, on_each_store, secs, volume};
 const NODE: &str = env!("CARGO_BIN_EXE_test-node");
 const MB: u64 = 1_000_000;
 
+/// A million would take MySQL over ten minutes.
+fn many(backend: &Backend) -> u64 {
+    volume(if backend.is_mysql() { 200_000 } else { 1_000_000 }, 150_000)
+}
+
 on_each_store!(memory_levels_off_with_no_shutdown);
 async fn memory_levels_off_with_no_shutdown(backend: Backend) {
-    let tasks = volume(1_000_000, 150_000);
+    let tasks = many(&backend);
     let settings = NodeSettings::default();
     let mut node = Fleet::new(NODE, &backend).start(&settings).await;
     let early = node.carry_out(Order::Flood(tasks / 5)).await;
     node.carry_out(Order::Flood(tasks - tasks / 5)).await;
     let late = node.carry_out(Order::Idle).await;
     // Even scaled down, a leak of 100 bytes a task would be more than this.
-    assert!(early > 0 && late - early < 10 * MB, "from {early} to {late} bytes");
+    assert!(early > 0 && late < early + 10 * MB, "from {early} to {late} bytes");
     assert_eq!(backend.raw().await.count(Status::Failed).await, 0);
 }
 
@@ -34,7 +39,7 @@ async fn a_backlog_drains_in_memory_that_its_length_doesnt_change(backend: Backe
     let payload = format!(r#"{{"_padding":"{}"}}"#, "x".repeat(100));
     let settings = NodeSettings::default();
     let mut peaks = Vec::new();
-    for tasks in [20_000, volume(1_000_000, 150_000)] {
+    for tasks in [20_000, many(&backend)] {
         raw.insert_all((0..tasks).map(|_| pending("unrecorded", &payload))).await;
         let mut node = fleet.start(&settings).await;
         peaks.push(node.carry_out(Order::Idle).await);
@@ -71,6 +76,8 @@ async fn expired_leases_and_due_tasks_by_the_20000_drain_in_bounded_batches(back
     let tap = Tap::new(&backend.url, move |writes| {
         let tasks = |write: &Write| match write {
             Write::Claim(claim) => claim.takes.iter().map(|take| take.limit).sum(),
+            // They have a share of their own in each batch.
+            Write::Renew(..) | Write::Heartbeat => 0,
             _ => 1,
         };
         let mut largest = seen.lock().unwrap();

@@ -185,7 +185,8 @@ impl Runtime {
     /// Waits until this node holds nothing, and no task that it could run is due or leased
     /// elsewhere. Tasks that aren't due yet, such as those in a backoff, don't count.
     ///
-    /// It looks at every store that answers, and waits while none does. A task that awaits it waits for itself.
+    /// It looks at every store that answers, and waits while none does. A task that awaits it waits
+    /// for itself.
     ///
     /// # Cancel safety
     ///
@@ -205,7 +206,8 @@ impl Runtime {
     ///
     /// # Errors
     ///
-    /// [`Error::ShutdownIncomplete`], if a store that gave this node a lease is out of reach until the timeout has passed.
+    /// [`Error::ShutdownIncomplete`], if a store that gave this node a lease is out of reach until
+    /// the timeout has passed.
     ///
     /// # Cancel safety
     ///

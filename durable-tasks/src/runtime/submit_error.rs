@@ -12,7 +12,8 @@ use crate::task::codec::CodecError;
 pub enum SubmitErrorKind {
     /// An argument wouldn't come back from JSON as it went in.
     Invalid,
-    /// The arguments are over `max_payload` or over what every store accepts, or the key is over 1,024 bytes.
+    /// The arguments are over `max_payload` or over what every store accepts, or the key is
+    /// over 1,024 bytes.
     TooLarge,
     /// The pool was full, and `on_rejected` decided [`Decision::Abort`](crate::Decision::Abort).
     Aborted,
