@@ -72,7 +72,9 @@ async fn two_forwarders_and_a_worker_race_and_nothing_runs_twice(backend: Backen
     let forwarding = NodeSettings { submit_only: true, ..chained };
     let _forwarders = [fleet.start(&forwarding).await, fleet.start(&forwarding).await];
     // To this node the fallback is the only store, as it is to one that has lost the first.
-    let mut cut_off = source_fleet.start(&plain).await;
+    // With room for one task, it must store the rest, however slowly they are submitted.
+    let small = NodeSettings { workers: Some(1), queue_capacity: Some(0), ..plain };
+    let mut cut_off = source_fleet.start(&small).await;
     cut_off.carry_out(Order::submit(Work::Sleep(ms(1)), 3000)).await;
     until_empty(&backend).await;
     worker.carry_out(Order::Idle).await;
