@@ -116,3 +116,16 @@ fn schema_prints_what_sqlite_needs() {
     backend.sql().execute_batch(&sql).unwrap();
     support::run_test(async { drop(backend.builder().migrate(false).start().await.unwrap()) });
 }
+
+support::on_each_broker!(brokers_sends_every_receipt_with_the_first_tiers_up_or_down);
+async fn brokers_sends_every_receipt_with_the_first_tiers_up_or_down(topic: support::Topic) {
+    let database = Backend::postgres().in_own_database().url;
+    let output = output_of(example("brokers").args([&topic.url, &database]));
+    assert_mentions(&output, &["overflowed", "add up to 5050"]);
+    assert!(topic.messages().await > 0, "{output}");
+
+    let nowhere = format!("127.0.0.1:{}", support::server::free_port());
+    let down = [topic.url.replace(topic.hosts(), &nowhere), format!("postgres://{nowhere}/shop")];
+    let output = output_of(example("brokers").args(&down));
+    assert_mentions(output, &[&format!("{} is down", down[0]), "add up to 5050"]);
+}

@@ -9,7 +9,7 @@ use durable_tasks::{Context, Durability, Runtime, durable_task};
 use support::Probe;
 use support::fleet::{Launch, Order, Step, Work};
 use support::ledger::{Event, LedgerWriter};
-use support::tap::Tap;
+use support::tap::{BrokerTap, Tap};
 use tokio::task::JoinSet;
 
 const THREADS: usize = 2;
@@ -55,6 +55,12 @@ async fn start(launch: Launch, ledger: LedgerWriter) -> Result<Runtime, durable_
     let mut builder = Runtime::builder().namespace(namespace);
     for url in std::iter::once(url).chain(settings.fallbacks) {
         builder = match settings.exit_before {
+            Some(step) if url.starts_with("kafka") || url.starts_with("rocketmq") => builder
+                .custom_broker(BrokerTap::new(&url, move || {
+                    if step == Step::Acknowledge {
+                        std::process::exit(9);
+                    }
+                })),
             Some(step) => {
                 builder.custom_store(Tap::new(&url, move |writes| exit_before(step, writes)))
             }

@@ -11,6 +11,8 @@ use crate::task::codec::CodecError;
 const COMPRESS_OVER: usize = 8 << 10;
 /// The quickest, because `submit` waits for it.
 const LEVEL: i32 = 1;
+/// The most that `max_payload` may be.
+pub(crate) const LARGEST: usize = 256 << 20;
 const FRAME_START: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 pub(crate) fn pack(json: &Bytes) -> Bytes {
@@ -39,6 +41,11 @@ pub(crate) fn unpack(stored: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, Codec
             "the payload can't be decompressed ({error}); repair it in the store"
         ))),
     }
+}
+
+/// The stored bytes themselves, if they are damaged or hold more than `limit`.
+pub(crate) fn unpack_or_keep(stored: &[u8], limit: usize) -> Cow<'_, [u8]> {
+    unpack(stored, limit).unwrap_or(stored.into())
 }
 
 #[cfg(test)]

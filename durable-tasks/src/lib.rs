@@ -32,14 +32,18 @@
 //! | Submit, look up and retry tasks, and shut down | [`Runtime`] |
 //! | Hear of outages and failures | [`alert`] |
 //! | Unit-test a task | [`testing::run`] |
-//! | Write a store of your own | [`store`] |
+//! | Write a store or a broker of your own | [`store`], [`broker`] |
 //!
 //! The Cargo features `sqlite`, `redis`, `postgres` and `mysql` each bring one store; the first two
-//! are on by default. `alerts` brings the sinks that send alerts over HTTP.
+//! are on by default. `kafka` and `rocketmq` each bring one broker, and `alerts` brings the sinks
+//! that send alerts over HTTP.
 
 #![warn(missing_docs)]
+// The RocketMQ client's futures nest too deeply for the default.
+#![recursion_limit = "256"]
 
 pub mod alert;
+pub mod broker;
 mod chain;
 mod compression;
 mod error;
@@ -47,6 +51,7 @@ mod lifecycle;
 mod record;
 mod registry;
 mod runtime;
+mod scheme;
 pub mod store;
 mod sync;
 mod task;

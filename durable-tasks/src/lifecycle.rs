@@ -97,6 +97,11 @@ pub(crate) fn after_crash(held: &State) -> State {
     State { last_error: Some(reason.into()), ..held.with_status(Status::Failed) }
 }
 
+/// The state of a message that can't be run at all.
+pub(crate) fn failed_on_arrival(reason: &str) -> State {
+    State { status: Status::Failed, last_error: Some(storable(reason)), ..State::default() }
+}
+
 /// The state of a failed task that is given another go. It keeps its count of attempts.
 pub(crate) fn after_manual_retry(failed: &State) -> State {
     State { crashes: failed.crashes.min(ALONE_AFTER), ..failed.with_status(Status::Pending) }

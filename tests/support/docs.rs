@@ -11,6 +11,7 @@ pages! {
     Readme: "README.md",
     Alerts: "docs/alerts.md",
     Attribute: "docs/attribute.md",
+    Brokers: "docs/brokers.md",
     ChangingATask: "docs/changing-a-task.md",
     Fallback: "docs/fallback.md",
     GettingStarted: "docs/getting-started.md",

@@ -30,6 +30,7 @@ pub struct NodeSettings {
 pub enum Step {
     Insert,
     Delete,
+    Acknowledge,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,18 +1,22 @@
 //! What the tests share: stores, servers, processes, faults and tasks that can be watched.
 
 #![cfg(unix)]
+#![recursion_limit = "256"]
 
 pub mod backend;
 pub mod certificates;
 #[cfg(doctest)]
 mod docs;
 pub mod fleet;
+pub mod inbox;
 pub mod ledger;
 pub mod probe;
 pub mod proxy;
 pub mod server;
 pub mod sql;
+pub mod switch;
 pub mod tap;
+pub mod topic;
 pub mod web;
 
 use std::fmt::Display;
@@ -20,6 +24,7 @@ use std::time::{Duration, Instant};
 
 pub use backend::Backend;
 pub use probe::Probe;
+pub use topic::Topic;
 
 /// Long enough that only a hang reaches it.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -157,6 +162,29 @@ macro_rules! on_each_server {
             redis => super::$test($crate::server::Server::durable_redis().await),
             postgres => super::$test($crate::server::Server::postgres(&[]).await),
             mysql => super::$test($crate::server::Server::mysql(&[]).await)
+        });
+    };
+}
+
+/// Makes a test for Kafka and one for RocketMQ out of an `async fn(Topic)`, which gets a new topic
+/// on the server that the tests share.
+#[macro_export]
+macro_rules! on_each_broker {
+    ($test:ident) => {
+        $crate::with_servers!($test {
+            kafka => super::$test($crate::Topic::kafka().await),
+            rocketmq => super::$test($crate::Topic::rocketmq().await)
+        });
+    };
+}
+
+/// The same out of an `async fn(Server)`, which gets a broker of its own.
+#[macro_export]
+macro_rules! on_each_broker_server {
+    ($test:ident) => {
+        $crate::with_servers!($test {
+            kafka => super::$test($crate::server::Server::kafka(&[]).await),
+            rocketmq => super::$test($crate::server::Server::rocketmq(&[]).await)
         });
     };
 }

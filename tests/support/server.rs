@@ -16,6 +16,9 @@ enum Program {
     Sentinel,
     Postgres,
     MySql,
+    Kafka,
+    NameServer,
+    RocketMq,
 }
 
 pub struct Server {
@@ -25,6 +28,8 @@ pub struct Server {
     options: Vec<String>,
     folder: TempDir,
     process: Option<Child>,
+    /// A RocketMQ broker's, which stays up when the broker is frozen or killed.
+    pub name_server: Option<Box<Server>>,
 }
 
 impl Server {
@@ -49,6 +54,20 @@ impl Server {
         Self::start(Program::MySql, options, &[]).await
     }
 
+    /// Each setting is written `name=value`.
+    pub async fn kafka(settings: &[&str]) -> Self {
+        Self::start(Program::Kafka, &[&["FREE_PORT"], settings].concat(), &[]).await
+    }
+
+    pub async fn rocketmq(settings: &[&str]) -> Self {
+        let name_server = Self::start(Program::NameServer, &[], &[]).await;
+        let address = name_server.address();
+        let mut broker =
+            Self::start(Program::RocketMq, &[&[&*address], settings].concat(), &[]).await;
+        broker.name_server = Some(Box::new(name_server));
+        broker
+    }
+
     /// `FOLDER` in an option stands for the folder that the files are put in, which is the server's.
     pub async fn sql_with_files(
         is_postgres: bool,
@@ -69,9 +88,11 @@ impl Server {
             option => option.replace("FOLDER", &folder.path().display().to_string()),
         };
         let options = options.iter().map(expand).collect();
-        let mut server = Self { port: 0, program, options, folder, process: None };
+        let mut server =
+            Self { port: 0, program, options, folder, process: None, name_server: None };
         for _ in 0..5 {
-            server.port = free_port();
+            // A RocketMQ broker also listens two ports below its own.
+            server.port = last_of_free_ports(if program == Program::RocketMq { 3 } else { 1 });
             if server.launch().await {
                 return server;
             }
@@ -89,6 +110,9 @@ impl Server {
             Program::Redis | Program::Sentinel => format!("redis://{address}"),
             Program::Postgres => format!("postgres://tasks@{address}/postgres"),
             Program::MySql => format!("mysql://root@{address}/tasks?ssl-mode=disabled"),
+            Program::Kafka => format!("kafka://{address}/tasks"),
+            Program::NameServer => format!("rocketmq://{address}/tasks"),
+            Program::RocketMq => self.name_server.as_ref().unwrap().url(),
         }
     }
 
@@ -163,6 +187,9 @@ impl Server {
             Program::Sentinel => (redis(&["sentinel.conf", "--sentinel"]), "+monitor"),
             Program::Postgres => (script("postgres"), "ready to accept connections"),
             Program::MySql => (script("mysql"), "ready for connections"),
+            Program::Kafka => (script("kafka"), "Kafka Server started"),
+            Program::NameServer => (script("rocketmq-namesrv"), "boot success"),
+            Program::RocketMq => (script("rocketmq-broker"), "boot success"),
         };
         let log = File::create(folder.join("log")).unwrap();
         command
@@ -210,12 +237,18 @@ pub fn signal(process: &Child, signal: Signal) {
 /// Below the ports that the system hands out, and never the same twice, so that a server that is
 /// killed finds its port still free, and no client of an old server reaches a new one.
 pub fn free_port() -> u16 {
+    last_of_free_ports(1)
+}
+
+fn last_of_free_ports(count: u16) -> u16 {
     use std::sync::atomic::{AtomicU32, Ordering};
 
     static TRIED: AtomicU32 = AtomicU32::new(0);
     let next = || {
-        20_000 + (std::process::id() % 120 * 100 + TRIED.fetch_add(1, Ordering::Relaxed)) % 12_000
+        let tried = TRIED.fetch_add(count.into(), Ordering::Relaxed);
+        (20_000 + (std::process::id() % 120 * 100 + tried) % 12_000) as u16
     };
-    let ports = std::iter::repeat_with(next).take(1000).map(|port| port as u16);
-    ports.into_iter().find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    let is_free = |port| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let mut firsts = std::iter::repeat_with(next).take(1000);
+    firsts.find(|&first| (first..first + count).all(is_free)).unwrap() + count - 1
 }

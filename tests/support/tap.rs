@@ -1,11 +1,13 @@
-//! A real store, with a hook that can hold up or fail each commit.
+//! A real store with a hook that can hold up or fail each commit, and a real broker with a hook.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
+use durable_tasks::broker::{self, Broker, Delivery, Partition, Portion, Role, Topic};
 use durable_tasks::store::{
-    self, Count, Identity, Outcome, Page, Query, Store, StoreError, Survey, Timestamp, Write,
-    async_trait,
+    self, Bytes, Count, Identity, Outcome, Page, Query, Store, StoreError, Survey, Timestamp,
+    Write, async_trait,
 };
 
 pub struct Tap<F> {
@@ -33,6 +35,10 @@ where
         self.inner.label()
     }
 
+    fn is_local(&self) -> bool {
+        self.inner.is_local()
+    }
+
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
         self.inner.open(identity, timeout).await
     }
@@ -56,6 +62,75 @@ where
 
     async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {
         self.inner.finish_time(nth).await
+    }
+
+    async fn close(&self) {
+        self.inner.close().await;
+    }
+}
+
+pub struct BrokerTap<F> {
+    inner: Box<dyn Broker>,
+    before_acknowledging: F,
+    /// While it is set, checks pass and sends get no answer.
+    pub swallows_sends: Arc<AtomicBool>,
+    /// How many sends have been swallowed.
+    pub swallowed: Arc<AtomicUsize>,
+}
+
+impl<F: Fn()> BrokerTap<F> {
+    pub fn new(url: &str, before_acknowledging: F) -> Self {
+        let (swallows_sends, swallowed) = Default::default();
+        Self {
+            inner: broker::from_url(url).unwrap(),
+            before_acknowledging,
+            swallows_sends,
+            swallowed,
+        }
+    }
+}
+
+#[async_trait]
+impl<F: Fn() + Send + Sync + 'static> Broker for BrokerTap<F> {
+    fn label(&self) -> String {
+        self.inner.label()
+    }
+
+    fn has_dead_letter_topic(&self) -> bool {
+        self.inner.has_dead_letter_topic()
+    }
+
+    async fn open(&mut self, role: Role, timeout: Duration) -> Result<(), StoreError> {
+        self.inner.open(role, timeout).await
+    }
+
+    async fn check(&self) -> Result<(), StoreError> {
+        self.inner.check().await
+    }
+
+    async fn send(&self, topic: Topic, messages: Vec<Bytes>) -> Vec<Result<(), StoreError>> {
+        if self.swallows_sends.load(Ordering::SeqCst) {
+            self.swallowed.fetch_add(1, Ordering::SeqCst);
+            return std::future::pending().await;
+        }
+        self.inner.send(topic, messages).await
+    }
+
+    async fn receive(&self, portion: Portion) -> Result<Vec<Delivery>, StoreError> {
+        self.inner.receive(portion).await
+    }
+
+    async fn acknowledge(&self) -> Result<(), StoreError> {
+        (self.before_acknowledging)();
+        self.inner.acknowledge().await
+    }
+
+    async fn leave(&self) {
+        self.inner.leave().await;
+    }
+
+    async fn partitions(&self) -> Result<Vec<Partition>, StoreError> {
+        self.inner.partitions().await
     }
 
     async fn close(&self) {

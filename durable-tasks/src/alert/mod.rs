@@ -33,7 +33,7 @@ pub use self::wecom::WeCom;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum AlertKind {
-    /// A store takes no writes. It is resolved when the store comes back.
+    /// A store or a broker takes no writes. It is resolved when that comes back.
     StoreDown,
     /// A store has no room. It is resolved after a minute in which it has refused nothing.
     StoreFull,
@@ -41,7 +41,7 @@ pub enum AlertKind {
     TasksRefused,
     /// Some tasks failed for good.
     TasksFailed,
-    /// A store's oldest due task has waited longer than
+    /// A store's oldest due task, or a broker's oldest message, has waited longer than
     /// [`Builder::alert_if_late`](crate::Builder::alert_if_late). It is resolved when none has.
     BacklogLate,
 }
@@ -78,7 +78,7 @@ pub struct Alert {
     pub namespace: String,
     /// The node that noticed, as its log names it at the start.
     pub node: String,
-    /// The store that is down, full or behind, without credentials.
+    /// The store or broker that is down, full or behind, without credentials.
     pub store: Option<String>,
     /// The name of the tasks that were refused or failed, or of the one that has waited longest.
     pub task: Option<String>,
@@ -131,6 +131,12 @@ impl fmt::Display for Alert {
             (AlertKind::TasksFailed, _) => {
                 write!(f, "{count} {task:?} {tasks} failed for good; the store has the errors")
             }
+            (AlertKind::BacklogLate, false) if self.task.is_none() => write!(
+                f,
+                "a message has waited over {} s in {store}; check that nodes drain it before its \
+                 retention ends",
+                self.waited.unwrap_or_default().as_secs()
+            ),
             (AlertKind::BacklogLate, false) => write!(
                 f,
                 "a {task:?} task has been due for {} s in {store}; check that a node runs that \

@@ -56,7 +56,8 @@ impl Committer {
         }
     }
 
-    pub(super) fn progress(&self) -> u64 {
+    /// Goes up with each insert or new state that lands.
+    pub fn progress(&self) -> u64 {
         lock(&self.shared).task_writes_landed
     }
 

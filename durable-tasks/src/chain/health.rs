@@ -22,6 +22,8 @@ pub(crate) struct Health {
 struct Condition {
     writes_fail: bool,
     reads_fail: bool,
+    receipts_fail: bool,
+    dead_letters_fail: bool,
     failed_writes: u64,
     last_error: Option<StoreError>,
     last_full: Option<Instant>,
@@ -40,8 +42,8 @@ impl Health {
 
     /// Whether a write is needed, to find out if the breaker should open or close.
     pub fn is_in_question(&self) -> bool {
-        let Condition { writes_fail, reads_fail, .. } = *lock(&self.condition);
-        writes_fail || reads_fail || self.is_down()
+        let Condition { writes_fail, reads_fail, receipts_fail, .. } = *lock(&self.condition);
+        writes_fail || reads_fail || receipts_fail || self.is_down()
     }
 
     pub fn reads_fail(&self) -> bool {
@@ -96,6 +98,18 @@ impl Health {
         let failed_before =
             std::mem::replace(&mut lock(&self.condition).reads_fail, error.is_some());
         self.report_change("reads", failed_before, error);
+    }
+
+    pub fn note_receipt(&self, error: Option<&StoreError>) {
+        let failed_before =
+            std::mem::replace(&mut lock(&self.condition).receipts_fail, error.is_some());
+        self.report_change("receipts of messages", failed_before, error);
+    }
+
+    pub fn note_dead_letters(&self, error: Option<&StoreError>) {
+        let failed_before =
+            std::mem::replace(&mut lock(&self.condition).dead_letters_fail, error.is_some());
+        self.report_change("sends of dead letters", failed_before, error);
     }
 
     pub(super) fn note_full(&self, error: &StoreError) {

@@ -18,10 +18,18 @@ pub(crate) struct Found {
     pub gap: Option<(usize, StoreError)>,
 }
 
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub stored: Vec<Count>,
+    pub in_brokers: u64,
+    /// The labels of the tiers that didn't answer.
+    pub unreachable: Vec<String>,
+}
+
 impl Chain {
     /// Later tiers first: tasks move only to earlier ones, so none can slip past the reader.
     pub fn in_reading_order(&self) -> impl Iterator<Item = &Arc<Tier>> {
-        self.tiers.iter().rev()
+        self.stores.iter().rev()
     }
 
     /// While another tier is up, one that is down is waited for only if `thorough`.
@@ -29,7 +37,7 @@ impl Chain {
         let mut found = Found::default();
         let query = Query::new(Filter::Ids(ids.to_vec()), ids.len());
         for tier in self.in_reading_order() {
-            if !thorough && tier.health.is_down() && self.first_up(0).is_some() {
+            if !thorough && tier.health.is_down() && self.has_a_store_up() {
                 found.gap = Some((tier.position, tier.why_down()));
                 continue;
             }
@@ -55,30 +63,36 @@ impl Chain {
                     }
                 }
                 (None, None) => return Ok(None),
-                (None, Some((_, error))) if thorough || self.tiers.len() == 1 => return Err(error),
+                (None, Some((_, error))) if thorough || self.stores.len() == 1 => {
+                    return Err(error);
+                }
                 (None, Some(_)) => thorough = true,
             }
         }
     }
 
-    /// The counts of each store that answers, and the labels of the others. Fails if none does.
-    pub async fn counts(&self) -> Result<(Vec<Count>, Vec<String>), StoreError> {
-        let answers = join_all(self.tiers.iter().map(|tier| tier.counts())).await;
-        let (mut counts, mut unreachable, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+    /// Fails if no store answers, or with none in the chain, if no broker does.
+    pub async fn counts(&self) -> Result<Counts, StoreError> {
+        let count = async |tier: &Arc<Tier>| match tier.is_broker {
+            true => tier.backlog().await.map(|backlog| (Vec::new(), backlog.messages)),
+            false => tier.counts().await.map(|stored| (stored, 0)),
+        };
+        let answers = join_all(self.tiers.iter().map(count)).await;
+        let (mut counts, mut errors, mut is_enough) = (Counts::default(), Vec::new(), false);
         for (tier, answer) in self.tiers.iter().zip(answers) {
             match answer {
-                Ok(more) => counts.extend(more),
+                Ok((stored, in_broker)) => {
+                    counts.stored.extend(stored);
+                    counts.in_brokers += in_broker;
+                    is_enough |= !tier.is_broker || self.stores.is_empty();
+                }
                 Err(error) => {
-                    unreachable.push(tier.label().to_owned());
+                    counts.unreachable.push(tier.label().to_owned());
                     errors.push(error);
                 }
             }
         }
-        if errors.len() == self.tiers.len() {
-            Err(together(errors))
-        } else {
-            Ok((counts, unreachable))
-        }
+        if is_enough { Ok(counts) } else { Err(together(errors)) }
     }
 }
 

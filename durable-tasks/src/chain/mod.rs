@@ -1,14 +1,17 @@
-//! Between the runtime and its stores: which store a write goes to, deadlines, batching, resending.
+//! Between the runtime and its stores and brokers: which a write goes to, deadlines, batching,
+//! resending.
 
 mod budget;
 mod committer;
 mod health;
 mod lookup;
+mod outlet;
 mod queue;
 mod router;
 mod sender;
 mod tier;
 mod unanswered;
+mod watermark;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,30 +19,35 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 pub(crate) use self::committer::Landed;
-pub(crate) use self::lookup::Found;
-pub(crate) use self::router::Placed;
+pub(crate) use self::lookup::{Counts, Found};
+pub(crate) use self::outlet::Outlet;
 use self::router::Router;
-pub(crate) use self::tier::Tier;
-use crate::store::{Identity, Store, StoreError, StoreErrorKind};
+pub(crate) use self::router::{Order, Placed};
+pub(crate) use self::tier::{Backend, Tier};
+use crate::store::{StoreError, StoreErrorKind};
 
-/// The stores of a node, from the first choice to the last resort. There is at least one.
+/// The stores and brokers of a node. A node that runs tasks has at least one store.
 pub(crate) struct Chain {
+    /// From the first choice to the last resort.
     pub tiers: Vec<Arc<Tier>>,
+    pub stores: Vec<Arc<Tier>>,
+    pub brokers: Vec<Arc<Tier>>,
     router: Router,
 }
 
 impl Chain {
-    /// A store that is unavailable is left for later, as long as another opens.
-    pub async fn open(
-        stores: Vec<(Box<dyn Store>, Identity)>,
-        timeout: Duration,
-    ) -> Result<Arc<Self>, StoreError> {
-        let tier =
-            |(position, (store, identity))| Arc::new(Tier::new(position, store, identity, timeout));
-        let tiers: Vec<_> = stores.into_iter().enumerate().map(tier).collect();
+    /// A tier that is unavailable is left for later, as long as another opens.
+    pub async fn open(backends: Vec<Backend>, timeout: Duration) -> Result<Arc<Self>, StoreError> {
+        let (mut tiers, mut stores, mut brokers) = (Vec::new(), Vec::new(), Vec::new());
+        for backend in backends {
+            let kind = if let Backend::Broker(_) = backend { &mut brokers } else { &mut stores };
+            let tier = Arc::new(Tier::new(kind.len(), backend, timeout));
+            kind.push(Arc::clone(&tier));
+            tiers.push(tier);
+        }
         let opened = join_all(tiers.iter().map(|tier| tier.open())).await;
         let mut errors: Vec<_> = opened.into_iter().filter_map(Result::err).collect();
-        let chain = Self { tiers, router: Router::default() };
+        let chain = Self { router: Router::new(&stores, &brokers), tiers, stores, brokers };
 
         if errors.len() < chain.tiers.len() {
             errors.retain(|error| {
@@ -57,13 +65,13 @@ impl Chain {
         self.tiers.iter().map(|tier| tier.label()).collect()
     }
 
-    pub fn fallbacks(&self) -> &[Arc<Tier>] {
-        self.tiers.get(1..).unwrap_or_default()
+    /// The tiers that come before this one.
+    pub fn before<'a>(&'a self, tier: &'a Tier) -> impl Iterator<Item = &'a Arc<Tier>> {
+        self.tiers.iter().take_while(move |other| !std::ptr::eq(&***other, tier))
     }
 
-    /// The first tier that is up, from this position on.
-    pub fn first_up(&self, from: usize) -> Option<&Arc<Tier>> {
-        self.tiers.iter().skip(from).find(|tier| !tier.health.is_down())
+    pub fn has_a_store_up(&self) -> bool {
+        self.stores.iter().any(|store| !store.health.is_down())
     }
 
     /// Goes up with each insert or new state that lands, and not with the upkeep of leases.

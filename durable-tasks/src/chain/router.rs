@@ -3,11 +3,11 @@
 use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::committer::{Answer, Landed};
 use super::queue::Waiter;
-use super::unanswered::Unanswered;
+use super::unanswered::{Owed, Unanswered};
 use super::{Chain, Tier, together};
 use crate::store::{Insert, StoreError, StoreErrorKind, Write};
 
@@ -16,20 +16,31 @@ const PLACES: u32 = 8192;
 const PLACE_BYTES: usize = 4096;
 const ROUND_PAUSE: Duration = Duration::from_millis(100);
 
+/// Which tiers an insert tries. Those of one kind always keep their order.
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    AsGiven,
+    /// For one that a store serves better, but that a broker can keep from being lost.
+    StoresFirst,
+    StoresOnly,
+}
+
 pub(super) struct Router {
     places: Arc<Semaphore>,
     /// Read for as long as a caller's write is being queued, so that none slips in after the close.
     closed: RwLock<bool>,
-    /// The node's own inserts that haven't landed.
-    insisting: Arc<Unanswered>,
+    /// The inserts that have neither landed nor been given up.
+    underway: Arc<Unanswered>,
+    stores_first: Vec<Arc<Tier>>,
 }
 
-impl Default for Router {
-    fn default() -> Self {
+impl Router {
+    pub fn new(stores: &[Arc<Tier>], brokers: &[Arc<Tier>]) -> Self {
         Self {
             places: Arc::new(Semaphore::new(PLACES as usize)),
             closed: RwLock::default(),
-            insisting: Arc::default(),
+            underway: Arc::default(),
+            stores_first: [stores, brokers].concat(),
         }
     }
 }
@@ -49,11 +60,14 @@ pub(crate) struct Placed {
 
 struct Journey<F> {
     chain: Arc<Chain>,
-    place: Place,
+    order: Order,
+    /// `None` for a write of the node's own.
+    place: Option<Place>,
     id_was_given: bool,
     /// Why each tier so far has failed it, or was passed over.
     errors: Vec<StoreError>,
     reply: F,
+    _owed: Owed,
 }
 
 impl Chain {
@@ -72,30 +86,43 @@ impl Chain {
         self: &Arc<Self>,
         place: Place,
         insert: Insert,
+        order: Order,
         id_was_given: bool,
         reply: impl FnOnce(Result<Placed, StoreError>) + Send + 'static,
     ) {
-        let journey =
-            Journey { chain: Arc::clone(self), place, id_was_given, errors: Vec::new(), reply };
         if let Ok(closed) = self.router.closed.read()
             && !*closed
         {
-            journey.visit(self.first_choice(), insert);
+            Journey { place: Some(place), id_was_given, ..self.journey(order, reply) }
+                .begin(insert);
         }
     }
 
-    /// Sends an insert of the node's own round the tiers until one takes it. It fails only if it is
-    /// too large for all of them.
+    /// Sends an insert of the node's own round the tiers once. It is queued by this call.
+    pub fn offer(
+        self: &Arc<Self>,
+        insert: Insert,
+        order: Order,
+    ) -> impl Future<Output = Result<Placed, StoreError>> + use<> {
+        let (reply, answer) = oneshot::channel();
+        self.journey(order, |placed| drop(reply.send(placed))).begin(insert);
+        async {
+            answer.await.unwrap_or_else(|_| Err(StoreError::unavailable("the store is closed")))
+        }
+    }
+
+    /// Offers an insert until a tier takes it. It fails only if it is too large for all of them.
     pub fn insist(
         self: &Arc<Self>,
         insert: Insert,
+        order: Order,
     ) -> impl Future<Output = Result<Placed, StoreError>> + use<> {
         let chain = Arc::clone(self);
-        let owed = chain.router.insisting.add();
+        let owed = chain.router.underway.add();
         async move {
             let _owed = owed;
             loop {
-                match chain.go_round(&insert).await {
+                match chain.offer(insert.clone(), order).await {
                     Err(error) if error.kind() != StoreErrorKind::TooLarge => {}
                     placed => return placed,
                 }
@@ -114,62 +141,61 @@ impl Chain {
 
     /// Waits until every write that was sent has been answered.
     pub async fn drained(&self) {
-        self.router.insisting.none_left().await;
-        // In order, because a write that one tier fails goes on to a later one.
+        self.router.underway.none_left().await;
         for tier in &self.tiers {
             tier.committer.unanswered.none_left().await;
         }
     }
 
-    /// With every tier down, the first is tried all the same: it may have come back this instant.
-    fn first_choice(&self) -> &Arc<Tier> {
-        self.first_up(0).unwrap_or(&self.tiers[0])
-    }
-
-    async fn go_round(&self, insert: &Insert) -> Result<Placed, StoreError> {
-        let (mut next, mut errors) = (Some(self.first_choice()), Vec::new());
-        while let Some(tier) = next {
-            let sent_at = Instant::now();
-            match tier.committer.request(Write::Insert(insert.clone()), insert.payload.len()).await
-            {
-                Ok(landed) => return Ok(Placed { tier: Arc::clone(tier), landed, sent_at }),
-                Err(error) => self.add_error(&mut errors, tier, error),
-            }
-            next = self.first_up(tier.position + 1);
-        }
-        Err(self.give_up(errors))
-    }
-
-    /// Keeps `errors` in step with the tiers.
-    fn add_error(&self, errors: &mut Vec<StoreError>, tier: &Tier, error: StoreError) {
-        errors.extend(self.tiers[errors.len()..tier.position].iter().map(|it| it.why_down()));
-        errors.push(error);
-    }
-
-    fn give_up(&self, mut errors: Vec<StoreError>) -> StoreError {
-        errors.extend(self.tiers[errors.len()..].iter().map(|tier| tier.why_down()));
-        together(errors)
+    fn journey<F>(self: &Arc<Self>, order: Order, reply: F) -> Journey<F> {
+        let (chain, _owed) = (Arc::clone(self), self.router.underway.add());
+        Journey { chain, order, place: None, id_was_given: false, errors: Vec::new(), reply, _owed }
     }
 }
 
 impl<F: FnOnce(Result<Placed, StoreError>) + Send + 'static> Journey<F> {
-    fn visit(self, tier: &Arc<Tier>, insert: Insert) {
+    fn tiers(&self) -> &[Arc<Tier>] {
+        match self.order {
+            Order::AsGiven => &self.chain.tiers,
+            Order::StoresFirst => &self.chain.router.stores_first,
+            Order::StoresOnly => &self.chain.stores,
+        }
+    }
+
+    fn next_up(&self, from: usize) -> Option<usize> {
+        (from..self.tiers().len()).find(|&step| !self.tiers()[step].health.is_down())
+    }
+
+    /// With every tier down, the first is tried all the same: it may have come back this instant.
+    fn begin(self, insert: Insert) {
+        let step = self.next_up(0).unwrap_or(0);
+        self.visit(step, insert);
+    }
+
+    fn visit(self, step: usize, insert: Insert) {
+        let Some(tier) = self.tiers().get(step).cloned() else { return self.give_up() };
         let sent_at = Instant::now();
         // Time spent waiting for a place counts only against a tier that is to blame for it.
         let is_to_blame = self.errors.is_empty() && tier.health.is_down();
-        let waiter = Waiter::Caller {
-            since: if is_to_blame { self.place.waiting_since } else { sent_at },
-            has_a_fallback: self.chain.first_up(tier.position + 1).is_some(),
+        let waiter = match &self.place {
+            Some(place) => Waiter::Caller {
+                since: if is_to_blame { place.waiting_since } else { sent_at },
+                has_a_fallback: self.next_up(step + 1).is_some(),
+            },
+            None => Waiter::Service { since: sent_at },
         };
-        let spare = (tier.position + 1 < self.chain.tiers.len()).then(|| insert.clone());
-        let (weight, answering) = (insert.payload.len(), Arc::clone(tier));
-        let reply = move |answer| self.go_on(answering, answer, sent_at, spare);
+        let spare = (step + 1 < self.tiers().len()).then(|| insert.clone());
+        let weight = insert.payload.len();
+        let reply = move |answer| self.go_on(step, answer, sent_at, spare);
         tier.committer.push(Write::Insert(insert), weight, waiter, Box::new(reply));
     }
 
-    fn go_on(mut self, tier: Arc<Tier>, answer: Answer, sent_at: Instant, spare: Option<Insert>) {
+    fn go_on(mut self, step: usize, answer: Answer, sent_at: Instant, spare: Option<Insert>) {
         let error = match answer {
-            Ok(landed) => return (self.reply)(Ok(Placed { tier, landed, sent_at })),
+            Ok(landed) => {
+                let tier = Arc::clone(&self.tiers()[step]);
+                return (self.reply)(Ok(Placed { tier, landed, sent_at }));
+            }
             // Another transaction may be storing this very task, so it must not go elsewhere too.
             Err(error) if error.kind() == StoreErrorKind::Contended && self.id_was_given => {
                 let in_doubt = self.errors.iter().chain([&error]).any(StoreError::may_have_landed);
@@ -177,11 +203,22 @@ impl<F: FnOnce(Result<Placed, StoreError>) + Send + 'static> Journey<F> {
             }
             Err(error) => error,
         };
-        let chain = Arc::clone(&self.chain);
-        chain.add_error(&mut self.errors, &tier, error);
-        match chain.first_up(tier.position + 1).zip(spare) {
+        self.pass_over(step);
+        self.errors.push(error);
+        match self.next_up(step + 1).zip(spare) {
             Some((next, insert)) => self.visit(next, insert),
-            None => (self.reply)(Err(chain.give_up(self.errors))),
+            None => self.give_up(),
         }
+    }
+
+    /// Keeps `errors` in step with the tiers.
+    fn pass_over(&mut self, up_to: usize) {
+        let skipped = &self.tiers()[self.errors.len()..up_to];
+        self.errors.extend(Vec::from_iter(skipped.iter().map(|tier| tier.why_down())));
+    }
+
+    fn give_up(mut self) {
+        self.pass_over(self.tiers().len());
+        (self.reply)(Err(together(self.errors)));
     }
 }

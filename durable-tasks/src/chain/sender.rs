@@ -79,7 +79,7 @@ impl Sender<'_> {
         // A large write that must land could otherwise time out forever, and keep all others out.
         let timeout = self.tier.budget.time_for(if self.timed_out { weight } else { 0 });
         let mut sending = pin!(self.tier.call_within(timeout, async {
-            let outcomes = self.tier.store()?.commit(Arc::clone(&writes)).await?;
+            let outcomes = self.tier.commit(&writes).await?;
             if outcomes.len() == writes.len() {
                 return Ok(outcomes);
             }
@@ -133,6 +133,7 @@ impl Sender<'_> {
                 ticket.answer(Ok(Landed { outcome, resent: ticket.in_doubt }));
                 continue;
             };
+            ticket.in_doubt |= error.may_have_landed();
             let error = error.of_store(self.tier.label());
             if error.kind() == StoreErrorKind::Full {
                 self.tier.health.note_full(&error);

@@ -1,8 +1,8 @@
-//! One store of the chain, and the deadline on every call to it.
+//! One store or broker of the chain, and the deadline on every call to it.
 
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -11,20 +11,28 @@ use tokio::sync::Notify;
 use super::budget::ByteBudget;
 use super::committer::Committer;
 use super::health::Health;
+use super::outlet::Outlet;
 use crate::record::{TaskId, Timestamp};
-use crate::store::{Count, Identity, Page, Query, Store, StoreError, Survey};
+use crate::store::{Count, Identity, Outcome, Page, Query, Store, StoreError, Survey, Write};
 use crate::sync::lock;
 
-/// A store, with the one committer that makes all of this node's writes to it.
+pub(crate) enum Backend {
+    Store(Box<dyn Store>, Identity),
+    Broker(Outlet),
+}
+
+/// A store or a broker, with the one committer that makes all of this node's writes to it.
 ///
 /// Its async methods must be polled on the services thread, whose timers they use.
 pub(crate) struct Tier {
-    /// Its place in the chain.
+    /// Its place among the chain's tiers of its own kind.
     pub position: usize,
-    unopened: Mutex<Option<Box<dyn Store>>>,
-    opened: OnceLock<Box<dyn Store>>,
-    identity: Identity,
+    unopened: Mutex<Option<Backend>>,
+    opened: OnceLock<Backend>,
     label: String,
+    pub is_broker: bool,
+    pub is_local: bool,
+    pub has_dead_letter_topic: bool,
     pub joins_transactions_of: Option<&'static str>,
     pub(super) timeout: Duration,
     pub committer: Committer,
@@ -35,20 +43,21 @@ pub(crate) struct Tier {
 }
 
 impl Tier {
-    pub(super) fn new(
-        position: usize,
-        store: Box<dyn Store>,
-        identity: Identity,
-        timeout: Duration,
-    ) -> Self {
+    pub(super) fn new(position: usize, backend: Backend, timeout: Duration) -> Self {
+        let (store, broker, label) = match &backend {
+            Backend::Store(store, _) => (Some(store), None, store.label()),
+            Backend::Broker(Outlet { broker, .. }) => (None, Some(broker), broker.label()),
+        };
         Self {
             position,
-            label: store.label(),
-            joins_transactions_of: store.joins_transactions_of(),
-            health: Health::new(store.label()),
-            unopened: Some(store).into(),
+            is_broker: broker.is_some(),
+            is_local: store.is_some_and(Store::is_local),
+            has_dead_letter_topic: broker.is_some_and(|broker| broker.has_dead_letter_topic()),
+            joins_transactions_of: store.and_then(Store::joins_transactions_of),
+            health: Health::new(label.clone()),
+            label,
+            unopened: Some(backend).into(),
             opened: OnceLock::new(),
-            identity,
             timeout,
             committer: Committer::default(),
             budget: ByteBudget::new(timeout),
@@ -68,25 +77,49 @@ impl Tier {
 
     /// Does nothing once it has succeeded. It has no deadline, because a migration may take long.
     pub async fn open(&self) -> Result<(), StoreError> {
-        let Some(mut store) = lock(&self.unopened).take() else { return Ok(()) };
-        let opening = AssertUnwindSafe(store.open(self.identity.clone(), self.timeout));
+        let Some(mut backend) = lock(&self.unopened).take() else { return Ok(()) };
+        let opening = AssertUnwindSafe(match &mut backend {
+            Backend::Store(store, identity) => store.open(identity.clone(), self.timeout),
+            Backend::Broker(outlet) => outlet.broker.open(outlet.role.clone(), self.timeout),
+        });
         let panicked =
             |_| Err(StoreError::misconfigured("the store panicked while opening; fix it"));
         let opened = opening.catch_unwind().await.unwrap_or_else(panicked);
         let opened = opened.map_err(|error| error.in_doubt(false).of_store(&self.label));
         match &opened {
-            Ok(()) => drop(self.opened.set(store)),
+            Ok(()) => drop(self.opened.set(backend)),
             Err(error) => {
-                *lock(&self.unopened) = Some(store);
+                *lock(&self.unopened) = Some(backend);
                 self.health.trip(error);
             }
         }
         opened
     }
 
-    pub(super) fn store(&self) -> Result<&dyn Store, StoreError> {
+    fn backend(&self) -> Result<&Backend, StoreError> {
         let closed = || StoreError::unavailable("it has been down since this node started");
-        self.opened.get().map(|store| &**store).ok_or_else(closed)
+        self.opened.get().ok_or_else(closed)
+    }
+
+    fn store(&self) -> Result<&dyn Store, StoreError> {
+        match self.backend()? {
+            Backend::Store(store, _) => Ok(&**store),
+            Backend::Broker(_) => Err(StoreError::misconfigured("it is a broker, not a store")),
+        }
+    }
+
+    pub(super) fn outlet(&self) -> Result<&Outlet, StoreError> {
+        match self.backend()? {
+            Backend::Store(..) => Err(StoreError::misconfigured("it is a store, not a broker")),
+            Backend::Broker(outlet) => Ok(outlet),
+        }
+    }
+
+    pub(super) async fn commit(&self, writes: &Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
+        match self.backend()? {
+            Backend::Store(store, _) => store.commit(Arc::clone(writes)).await,
+            Backend::Broker(outlet) => outlet.commit(writes).await,
+        }
     }
 
     pub async fn survey(&self) -> Result<Survey, StoreError> {
@@ -120,7 +153,13 @@ impl Tier {
     }
 
     pub(super) async fn close(&self) {
-        let _ = self.call_within(self.timeout, async { self.store()?.close().map(Ok).await }).await;
+        let closing = async {
+            match self.backend()? {
+                Backend::Store(store, _) => store.close().map(Ok).await,
+                Backend::Broker(outlet) => outlet.broker.close().map(Ok).await,
+            }
+        };
+        let _ = self.call_within(self.timeout, closing).await;
     }
 
     /// Tries twice, because a connection that died while it was idle fails its next call.

@@ -22,6 +22,12 @@ impl TaskId {
         Self(Uuid::from_bytes(bytes))
     }
 
+    /// The same id for the same bytes, on every node and in every release: a version 5 UUID.
+    pub(crate) fn derived(from: &[u8]) -> Self {
+        const OURS: Uuid = Uuid::from_u128(0x6d0c_5f0e_8a1b_4c37_9b52_e4a7_d3f1_08c6);
+        Self(Uuid::new_v5(&OURS, from))
+    }
+
     /// The id's bytes.
     #[must_use]
     pub const fn as_bytes(&self) -> &[u8; 16] {

@@ -16,6 +16,10 @@ pub use time::{Timestamp, When};
 /// The name that a task is stored and replayed under.
 pub type Name = Cow<'static, str>;
 
+/// The longest name that the attribute allows, and that every store can hold.
+pub(crate) const MAX_NAME_BYTES: usize = 200;
+pub(crate) const MAX_KEY_BYTES: usize = 1024;
+
 /// Where a task is in its life.
 #[derive(
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,

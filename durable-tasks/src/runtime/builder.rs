@@ -7,8 +7,10 @@ use super::rejection::{Decision, Rejected, RejectionHandler};
 use super::settings::{Durability, FOREVER, Settings};
 use super::{Runtime, services};
 use crate::alert::{AlertSink, Sink};
+use crate::broker::{self, Broker};
 use crate::error::Error;
 use crate::registry::Registry;
+use crate::scheme;
 use crate::store::{self, Store, StoreError};
 use crate::task::supplies::States;
 
@@ -29,19 +31,24 @@ use crate::task::supplies::States;
 #[derive(Default)]
 #[must_use = "a builder does nothing until you call start()"]
 pub struct Builder {
-    stores: Vec<StoreChoice>,
+    tiers: Vec<MakeTier>,
     settings: Settings,
     states: States,
     on_rejected: Option<RejectionHandler>,
     sinks: Vec<Result<Box<dyn Sink>, String>>,
 }
 
-/// Makes a store, given the application's Tokio runtime.
-type StoreChoice = Box<dyn FnOnce(&Handle) -> Result<Box<dyn Store>, StoreError> + Send + Sync>;
+/// Is given the application's Tokio runtime.
+type MakeTier = Box<dyn FnOnce(&Handle) -> Result<Choice, StoreError> + Send + Sync>;
+
+pub(super) enum Choice {
+    Store(Box<dyn Store>),
+    Broker(Box<dyn Broker>),
+}
 
 /// All that a node is made from, checked.
 pub(super) struct Blueprint {
-    pub stores: Vec<Box<dyn Store>>,
+    pub tiers: Vec<Choice>,
     pub sinks: Vec<Box<dyn Sink>>,
     pub settings: Settings,
     pub registry: Registry,
@@ -56,9 +63,16 @@ impl Builder {
     ///
     /// Each further store is a fallback for those before it. A task goes to the first that is up,
     /// and is moved to an earlier one when that comes back.
+    ///
+    /// `kafka://hosts/topic` and `rocketmq://hosts/topic` add a broker. It takes its turn for the
+    /// tasks that find no room in the pool, and is drained into the first store that is up. A node
+    /// that runs tasks therefore needs a store too.
     pub fn store(mut self, url: impl AsRef<str>) -> Self {
         let url = url.as_ref().to_owned();
-        self.stores.push(Box::new(move |_| store::from_url(&url)));
+        self.tiers.push(Box::new(move |_| match scheme::is_a_broker(&url) {
+            true => broker::from_url(&url).map(Choice::Broker),
+            false => store::from_url(&url).map(Choice::Store),
+        }));
         self
     }
 
@@ -69,13 +83,19 @@ impl Builder {
     /// PostgreSQL, a node that runs tasks opens another to listen on. The pool is never closed.
     #[cfg(any(feature = "postgres", feature = "mysql"))]
     pub fn store_pool<DB: store::SqlDatabase>(mut self, pool: sqlx::Pool<DB>) -> Self {
-        self.stores.push(Box::new(|host| Ok(DB::store(pool, host.clone()))));
+        self.tiers.push(Box::new(|host| Ok(Choice::Store(DB::store(pool, host.clone())))));
         self
     }
 
     /// Adds, as [`store`](Self::store) does, a [`Store`] of your own.
     pub fn custom_store(mut self, store: impl Store) -> Self {
-        self.stores.push(Box::new(|_| Ok(Box::new(store))));
+        self.tiers.push(Box::new(|_| Ok(Choice::Store(Box::new(store)))));
+        self
+    }
+
+    /// Adds, as [`store`](Self::store) does, a [`Broker`] of your own.
+    pub fn custom_broker(mut self, broker: impl Broker) -> Self {
+        self.tiers.push(Box::new(|_| Ok(Choice::Broker(Box::new(broker)))));
         self
     }
 
@@ -208,14 +228,14 @@ impl Builder {
     ///
     /// # Errors
     ///
-    /// If a setting is wrong, two tasks share a name, a `#[state]` value is missing, or a store's
-    /// URL or password is wrong. A store that is merely down fails the start only if all are.
+    /// If a setting is wrong, two tasks share a name, a `#[state]` value is missing, or a URL, a
+    /// password or a topic is wrong. A tier that is merely down fails the start only if all are.
     ///
     /// # Cancel safety
     ///
     /// If the future is dropped, a runtime that has started shuts down again.
     pub async fn start(self) -> Result<Runtime, Error> {
-        let Self { stores, settings, states, on_rejected, sinks } = self;
+        let Self { tiers, settings, states, on_rejected, sinks } = self;
         settings.check().map_err(Error::Setup)?;
         let registry = Registry::collect().map_err(Error::Setup)?;
         if !settings.submit_only {
@@ -225,18 +245,26 @@ impl Builder {
         let host = Handle::try_current().map_err(|_| {
             Error::Setup("tasks run on Tokio; await start() inside #[tokio::main]".into())
         })?;
-        let stores = stores.into_iter().map(|make| make(&host)).collect::<Result<Vec<_>, _>>()?;
-        check_chain(&stores).map_err(Error::Setup)?;
-        services::start(Blueprint { stores, sinks, settings, registry, states, on_rejected, host })
+        let tiers = tiers.into_iter().map(|make| make(&host)).collect::<Result<Vec<_>, _>>()?;
+        check_chain(&tiers, settings.submit_only).map_err(Error::Setup)?;
+        services::start(Blueprint { tiers, sinks, settings, registry, states, on_rejected, host })
             .await
     }
 }
 
-fn check_chain(stores: &[Box<dyn Store>]) -> Result<(), String> {
-    if stores.is_empty() {
+fn check_chain(tiers: &[Choice], submit_only: bool) -> Result<(), String> {
+    if tiers.is_empty() {
         return Err("no store was given; add .store(\"sqlite://tasks.db\")".into());
     }
-    let mut labels = Vec::from_iter(stores.iter().map(|store| store.label()));
+    if !submit_only && tiers.iter().all(|tier| matches!(tier, Choice::Broker(_))) {
+        return Err("a broker holds only a backlog, so a node that runs tasks needs a store too; \
+                    add .store(\"sqlite://tasks.db\") after it, or use submit_only()"
+            .into());
+    }
+    let mut labels = Vec::from_iter(tiers.iter().map(|tier| match tier {
+        Choice::Store(store) => store.label(),
+        Choice::Broker(broker) => broker.label(),
+    }));
     // Each of these is a database of its own.
     labels.retain(|label| label != "sqlite::memory:");
     labels.sort();

@@ -16,7 +16,7 @@ use crate::task::bounds::Shape;
 pub enum Placement {
     /// In this node's pool, to run from memory.
     Pool,
-    /// In the store only, until it is due and some node has room.
+    /// In a store or a broker only, until it is due and some node has room.
     Stored,
     /// Nowhere: a task with this id exists already, and the handle is that task's.
     Duplicate,
@@ -43,6 +43,13 @@ pub enum TaskError {
     /// rolled back.
     #[error("{}", not_found(*.0))]
     NotFound(TaskId),
+
+    /// This node has only brokers, which keep no results.
+    #[error(
+        "this node has no store to read the task's result from; add the store that the nodes \
+         which run it use"
+    )]
+    NoStore,
 
     /// It succeeded, but is a task of another name, or its output no longer fits the type.
     #[error("the task succeeded, but {0}")]
@@ -81,8 +88,8 @@ impl<O: 'static> TaskHandle<O> {
         self.placement
     }
 
-    /// Waits until the task has succeeded or failed for good: through a spill, retries, a run in
-    /// another process, or an outage of the store.
+    /// Waits until the task has succeeded or failed for good: through a spill, a broker, retries,
+    /// a run in another process, or an outage of the store.
     ///
     /// # Cancel safety
     ///
@@ -92,6 +99,9 @@ impl<O: 'static> TaskHandle<O> {
         let in_pool = self.placement == Placement::Pool;
         async move {
             let Subscription { runtime, mailbox } = &*subscription;
+            if runtime.node.chain.stores.is_empty() {
+                return Err(TaskError::NoStore);
+            }
             runtime.node.results.watch(mailbox);
             if !in_pool {
                 runtime.node.results.newly_awaited.notify_one();

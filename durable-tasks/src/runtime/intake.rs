@@ -17,7 +17,7 @@ use super::services::POLL;
 use super::settings::Durability;
 use super::submit_error::{Refusal, SubmitErrorKind};
 use crate::alert::AlertKind;
-use crate::chain::{Landed, Placed};
+use crate::chain::{Landed, Order, Placed};
 use crate::record::{State, Status, Token, When};
 use crate::registry::{Entry, Runnable};
 use crate::store::{Insert, Outcome, StoreError, StoreErrorKind};
@@ -136,10 +136,18 @@ impl Node {
 
         let seat = seat.zip(lease.map(|lease| lease.token));
         let id_was_given = encoded.id_was_given;
+        // Only a store can give a lease, time a delay by its own clock, or know a repeated id.
+        let suits_a_store = seat.is_some() || encoded.due.is_some() || id_was_given;
+        let order = if suits_a_store && !self.settings.submit_only {
+            Order::StoresFirst
+        } else {
+            Order::AsGiven
+        };
         let sent = Sent { node: Arc::clone(self), encoded, seat, spill };
         let (reply, receipt) = oneshot::channel();
-        self.chain
-            .send(place, insert, id_was_given, move |answer| drop(reply.send(sent.land(answer))));
+        self.chain.send(place, insert, order, id_was_given, move |answer| {
+            drop(reply.send(sent.land(answer)))
+        });
         Ok(Receipt::Awaited(receipt))
     }
 
@@ -171,6 +179,10 @@ impl Sent {
             node.pool.dismiss_waiters();
         })?;
 
+        if tier.is_broker {
+            log_accepted(&encoded.call, Placement::Stored);
+            return Ok(Placement::Stored);
+        }
         let own_token = seat.as_ref().map(|&(_, token)| token);
         let (placement, row) = match outcome {
             Outcome::Inserted { row } if seat.is_some() => (Placement::Pool, row),

@@ -127,7 +127,8 @@ impl Runtime {
     /// # Errors
     ///
     /// If the task failed for good, and if the id is unknown or its record was pruned. Under
-    /// [`Durability::OnOverflow`], a task that succeeded from memory leaves no record.
+    /// [`Durability::OnOverflow`], a task that succeeded from memory leaves no record. With a broker
+    /// in the chain, an id is unknown only once the messages that were there have been drained.
     ///
     /// # Cancel safety
     ///
@@ -136,7 +137,7 @@ impl Runtime {
         TaskHandle::new::<T>(Subscription::new(self.clone(), id), Placement::Stored).result().await
     }
 
-    /// The stored record of a task, or `None` if no store has one.
+    /// The stored record of a task, or `None` if no store has one, as while it is in a broker.
     ///
     /// # Errors
     ///
@@ -166,8 +167,8 @@ impl Runtime {
         self.node.on_services(|node| async move { node.retry(id).await }).await
     }
 
-    /// Counts the stored tasks of this namespace, in every store that answers. A SQL store reads an
-    /// entry for each.
+    /// Counts the tasks of this namespace, in every store and broker that answers. A SQL store reads
+    /// an entry for each.
     ///
     /// # Errors
     ///
@@ -178,15 +179,14 @@ impl Runtime {
     /// Dropping the future changes nothing.
     pub async fn stats(&self) -> Result<Stats, Error> {
         let counting = |node: Arc<Node>| async move { Ok(node.chain.counts().await?) };
-        let (counts, unreachable) = self.node.on_services(counting).await?;
-        Ok(Stats::new(counts, unreachable))
+        Ok(Stats::new(self.node.on_services(counting).await?))
     }
 
     /// Waits until this node holds nothing, and no task that it could run is due or leased
     /// elsewhere. Tasks that aren't due yet, such as those in a backoff, don't count.
     ///
-    /// It looks at every store that answers, and waits while none does. A task that awaits it waits
-    /// for itself.
+    /// It looks at every store and broker that answers, and waits while no store does. A task that
+    /// awaits it waits for itself.
     ///
     /// # Cancel safety
     ///

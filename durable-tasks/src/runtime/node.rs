@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::runtime::Handle;
+use tokio::sync::Notify;
 
 use super::pool::{Moves, Pool};
 use super::rejection::RejectionHandler;
@@ -35,6 +36,8 @@ pub(crate) struct Node {
     /// One for each sink of alerts.
     pub outboxes: Vec<Arc<Outbox>>,
     pub tally: Tally,
+    /// A store has notes of dead letters that are to be published.
+    pub dead_letters_due: Notify,
     pub last_rejection: Mutex<Option<Instant>>,
     pub shutdown: Shutdown,
 }

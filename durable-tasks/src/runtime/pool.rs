@@ -114,6 +114,10 @@ impl Pool {
         wait_for(&self.changed, || check(&mut lock(&self.books))).await
     }
 
+    pub async fn closed(&self) {
+        self.wait_until(|books| books.closed.then_some(())).await;
+    }
+
     pub fn admit(self: &Arc<Self>, bytes: usize) -> Admission {
         let mut books = lock(&self.books);
         if books.closed {
@@ -163,6 +167,20 @@ impl Pool {
             books.backlogs[tier].surveyed = due;
             books.backlogs[tier].spilled_since_survey -= spills_seen;
         });
+    }
+
+    /// Counts tasks that have just been put in a store, until a survey sees them.
+    pub fn add_to_backlog(&self, tier: usize, tasks: usize) {
+        lock(&self.books).backlogs[tier].spilled_since_survey += tasks;
+    }
+
+    /// How many more tasks a store may be given, if all in it are to start soon: it holds what would
+    /// fill the pool once. While it has half of that, none, so that they come in batches.
+    pub fn appetite(&self, tier: usize) -> usize {
+        let mut books = lock(&self.books);
+        let Backlog { surveyed, spilled_since_survey } = books.backlogs[tier];
+        let (stored, size) = (surveyed.saturating_add(spilled_since_survey), books.size());
+        if stored > size / 2 { 0 } else { size - stored }
     }
 
     /// Reserves room for up to `wanted` stored tasks.
@@ -311,17 +329,20 @@ impl Books {
         self.reserved + self.queue.len() + self.running
     }
 
+    fn size(&mut self) -> usize {
+        self.workers.saturating_add(match self.fixed_capacity {
+            Some(capacity) => capacity,
+            None if self.waiting_bytes >= MAX_WAITING_BYTES => 0,
+            None => self.pace.queue_capacity(Instant::now()),
+        })
+    }
+
     fn room(&mut self) -> usize {
         if self.closed || self.isolating {
             return 0;
         }
-        let capacity = match self.fixed_capacity {
-            Some(capacity) => capacity,
-            None if self.waiting_bytes >= MAX_WAITING_BYTES => 0,
-            None => self.pace.queue_capacity(Instant::now()),
-        };
         let excess = self.unsettled.saturating_sub(MAX_UNSETTLED);
-        self.workers.saturating_add(capacity).saturating_sub(self.used() + excess)
+        self.size().saturating_sub(self.used() + excess)
     }
 
     fn has_room_for_a_newcomer(&mut self) -> bool {

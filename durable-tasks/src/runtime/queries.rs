@@ -43,7 +43,9 @@ impl Node {
                 return;
             }
             let look = |node: Arc<Self>| async move {
-                let quiet = node.stores_are_quiet().await
+                // Brokers first, because tasks move from them to the stores.
+                let quiet = node.brokers_are_drained().await
+                    && node.stores_are_quiet().await
                     && node.pool.read(|books| books.is_empty() && books.arrivals == arrivals);
                 if !quiet {
                     tokio::time::sleep(pause).await;
@@ -55,6 +57,17 @@ impl Node {
             }
             pause = (pause * 2).min(POLL / 5);
         }
+    }
+
+    async fn brokers_are_drained(&self) -> bool {
+        for broker in &self.chain.brokers {
+            match broker.backlog().await {
+                Ok(backlog) if backlog.messages == 0 => {}
+                Err(_) if broker.health.is_down() => {}
+                _ => return false,
+            }
+        }
+        true
     }
 
     /// A store that is down holds nothing that this node could run, if it can run others' tasks.

@@ -1,10 +1,11 @@
 //! What a runtime tells about stored tasks.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
+use super::services::DEAD_LETTER_NOTE;
+use crate::chain::Counts;
 use crate::compression;
 use crate::record::{Record, Status, TaskId};
 use crate::store::Count;
@@ -43,8 +44,7 @@ pub struct TaskRecord {
 
 impl TaskRecord {
     pub(super) fn new(record: Record, max_payload: usize) -> Self {
-        let payload = compression::unpack(&record.payload, max_payload);
-        let payload = payload.map_or_else(|_| record.payload.to_vec(), Cow::into_owned);
+        let payload = compression::unpack_or_keep(&record.payload, max_payload).into_owned();
         let state = record.state;
         let succeeded = state.status == Status::Success;
         let finished = !matches!(state.status, Status::Pending | Status::Running);
@@ -97,14 +97,19 @@ pub struct Stats {
     pub cancelled: u64,
     /// The same counts for each task name, including names that this node doesn't know.
     pub by_name: BTreeMap<String, BTreeMap<Status, u64>>,
-    /// The stores that didn't answer, whose tasks aren't counted.
+    /// Messages that wait in brokers, and aren't counted above. It is worked out from offsets, so it
+    /// includes those for other namespaces on the same topic.
+    pub in_brokers: u64,
+    /// The stores and brokers that didn't answer, whose tasks aren't counted.
     pub unreachable: Vec<String>,
 }
 
 impl Stats {
-    pub(super) fn new(counts: Vec<Count>, unreachable: Vec<String>) -> Self {
-        let mut stats = Self { unreachable, ..Self::default() };
-        for Count { name, status, tasks } in counts {
+    pub(super) fn new(Counts { stored, in_brokers, unreachable }: Counts) -> Self {
+        let mut stats = Self { in_brokers, unreachable, ..Self::default() };
+        for Count { name, status, tasks } in
+            stored.into_iter().filter(|it| it.name != DEAD_LETTER_NOTE)
+        {
             *match status {
                 Status::Pending => &mut stats.pending,
                 Status::Running => &mut stats.running,

@@ -97,6 +97,14 @@ struct Mailboxes {
 struct Watch {
     since: Instant,
     next_look: Instant,
+    /// Since when no store has had the task.
+    missing_since: Option<Instant>,
+}
+
+impl Watch {
+    fn starting(now: Instant) -> Self {
+        Self { since: now, next_look: now, missing_since: None }
+    }
 }
 
 impl Results {
@@ -126,7 +134,7 @@ impl Results {
             return mailbox.fill(&Verdict::Error(TaskError::ShutDown));
         }
         let now = Instant::now();
-        mailboxes.awaited.insert(mailbox.key, Watch { since: now, next_look: now });
+        mailboxes.awaited.insert(mailbox.key, Watch::starting(now));
     }
 
     /// Gives every handle of a task the verdict that this node has reached.
@@ -146,6 +154,18 @@ impl Results {
         }
     }
 
+    /// Notes that no store has the task, and returns since when that has been so.
+    pub fn note_missing(&self, key: MailboxKey) -> Instant {
+        let (mut mailboxes, now) = (lock(&self.mailboxes), Instant::now());
+        mailboxes.awaited.get_mut(&key).map_or(now, |it| *it.missing_since.get_or_insert(now))
+    }
+
+    pub fn note_found(&self, key: MailboxKey) {
+        if let Some(watch) = lock(&self.mailboxes).awaited.get_mut(&key) {
+            watch.missing_since = None;
+        }
+    }
+
     pub fn transaction_of(&self, key: MailboxKey) -> Option<Transaction> {
         lock(&self.mailboxes).all.get(&key).and_then(|mailbox| *lock(&mailbox.transaction))
     }
@@ -162,7 +182,7 @@ impl Results {
         let now = Instant::now();
         for (&key, mailbox) in all.range(of_task(id)) {
             if lock(&mailbox.verdict).take_if(|it| matches!(it, Verdict::Error(_))).is_some() {
-                awaited.insert(key, Watch { since: now, next_look: now });
+                awaited.insert(key, Watch::starting(now));
             }
         }
     }

@@ -68,7 +68,7 @@ impl Settings {
             "lease is too short to be renewed in time; give at least 100 ms"
         } else if self.store_timeout < Duration::from_millis(1) {
             "store_timeout leaves the store no time to answer; give at least 1 ms"
-        } else if !(4..=256 << 20).contains(&self.max_payload) {
+        } else if !(4..=crate::compression::LARGEST).contains(&self.max_payload) {
             "max_payload is out of range; give between 4 bytes and 256 MiB"
         } else if namespace.is_empty() || namespace.len() > 128 {
             "the namespace is empty or too long; give 1 to 128 bytes"

@@ -7,7 +7,7 @@ use super::hold::{Call, Hold, Job, Storage};
 use super::node::Node;
 use super::results::Verdict;
 use crate::alert::AlertKind;
-use crate::chain::{Landed, Placed, Tier};
+use crate::chain::{Landed, Order, Placed, Tier};
 use crate::lifecycle::{self, Ending, Next};
 use crate::record::{Record, State, Status, When};
 use crate::store::{Filter, Insert, Lease, Outcome, Query, Set, StoreError, Write};
@@ -64,7 +64,7 @@ impl Node {
         drop(custody);
         let lease = Lease { token: hold.token, duration: self.settings.lease };
         let insert = hold.call.to_insert(hold.state.clone(), Some(lease));
-        let (inserting, hold) = (self.chain.insist(insert), Arc::clone(hold));
+        let (inserting, hold) = (self.chain.insist(insert, Order::StoresOnly), Arc::clone(hold));
         self.services.spawn(async move {
             let storage =
                 inserting.await.map_or(Storage::Memory, |Placed { tier, sent_at, .. }| {
@@ -115,7 +115,13 @@ impl Settling {
             return self.conclude(None);
         }
         let insert = hold.call.to_insert(state.clone(), None);
-        let inserting = node.chain.insist(Insert { due: due.unwrap_or(When::NOW), ..insert });
+        // A message has no room for what became of earlier attempts.
+        let order = if *state == State::default() { Order::StoresFirst } else { Order::StoresOnly };
+        let inserting =
+            node.chain.insist(Insert { due: due.unwrap_or(When::NOW), ..insert }, order);
+        if let Some(first) = node.chain.stores.first() {
+            self.note_if_failed(first);
+        }
         node.services.clone().spawn(async move {
             match inserting.await {
                 Ok(Placed { tier, .. }) => self.conclude(Some(&tier)),
@@ -128,8 +134,15 @@ impl Settling {
         let Next { state, due } = &self.next;
         let weight = self.hold.call.payload.len() + state.output.as_ref().map_or(0, |it| it.len());
         let set = Set { due: *due, ..Set::new(self.hold.target(row), state.clone()) };
+        self.note_if_failed(tier);
         let answering = Arc::clone(tier);
         tier.committer.insist(Write::Set(set), weight, move |landed| self.land(answering, landed));
+    }
+
+    fn note_if_failed(&self, tier: &Tier) {
+        if self.next.state.status == Status::Failed {
+            self.node.note_dead_letter(tier, self.hold.call.id);
+        }
     }
 
     fn land(self, tier: Arc<Tier>, Landed { outcome, resent }: Landed) {

@@ -14,10 +14,9 @@ use super::hold::Call;
 use super::intake::{Encoded, Receipt};
 use super::node::Node;
 use super::submit_error::{Refusal, SubmitError, SubmitErrorKind};
-use crate::record::{TaskId, Timestamp, When};
+use crate::record::{MAX_KEY_BYTES, TaskId, Timestamp, When};
 use crate::task::Task;
 
-const MAX_KEY_BYTES: usize = 1024;
 /// How many tasks of one `submit_all` wait for the store at once: a batch, and the next.
 const WINDOW: usize = 2000;
 

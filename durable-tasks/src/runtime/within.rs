@@ -47,7 +47,7 @@ impl<T: Task> Submit<T> {
             if node.shutdown.is_over() {
                 return Err(Refusal::shut_down());
             }
-            if node.chain.tiers.iter().all(|tier| tier.joins_transactions_of != Some(DB::NAME)) {
+            if node.chain.stores.iter().all(|tier| tier.joins_transactions_of != Some(DB::NAME)) {
                 let reason = format!(
                     "the transaction is on {}, and the runtime's stores are {}; use a transaction \
                      on a store's database, or submit after the commit",

@@ -19,7 +19,7 @@ pub enum StoreErrorKind {
     Incompatible,
 }
 
-/// A store could not do what was asked. The message holds no password and no payload.
+/// A store or a broker could not do what was asked. The message holds no password and no payload.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct StoreError {
@@ -59,9 +59,9 @@ impl StoreError {
         Self::misconfigured("that cursor isn't this store's; start from the first page")
     }
 
-    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres", feature = "mysql"))]
-    pub(super) fn not_opened() -> Self {
-        Self::misconfigured("the store isn't open; call Store::open first")
+    #[allow(dead_code, reason = "with no store's or broker's feature on")]
+    pub(crate) fn not_opened() -> Self {
+        Self::misconfigured("it isn't open; call its open method first")
     }
 
     /// Says whether the write may have been made all the same, as when its reply is lost.

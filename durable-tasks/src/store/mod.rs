@@ -70,6 +70,12 @@ pub trait Store: Send + Sync + 'static {
     /// Names the store in logs and errors, without credentials.
     fn label(&self) -> String;
 
+    /// Whether only this machine can reach it. A node takes from a broker into such a store only
+    /// what it will soon run, since nodes elsewhere couldn't help with the rest.
+    fn is_local(&self) -> bool {
+        false
+    }
+
     /// Connects, checks the server's settings, and creates or migrates the format. It is called
     /// before anything else, and in a chain, again until it succeeds. It gives up when the store is
     /// silent or locked for `timeout`.
@@ -117,6 +123,10 @@ pub trait Store: Send + Sync + 'static {
 impl Store for Box<dyn Store> {
     fn label(&self) -> String {
         (**self).label()
+    }
+
+    fn is_local(&self) -> bool {
+        (**self).is_local()
     }
 
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {

@@ -1,4 +1,5 @@
-//! Empties a fallback store into the first store that is up.
+//! Empties a fallback store into the first store that is up. A node that only submits can't run
+//! what is in a file of its own, so failing a store, it sends that to a broker.
 //!
 //! A pending task is leased, inserted under the same id, and deleted; one that has finished needs no
 //! lease. A crash between two steps leaves one copy or two, and never none.
@@ -6,10 +7,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{POLL, is_open};
+use super::{DEAD_LETTER_NOTE, POLL, is_open};
 use crate::chain::{Landed, Tier};
 use crate::lifecycle;
-use crate::record::{Record, Status, Token, When};
+use crate::record::{Record, State, Status, Token, When};
 use crate::runtime::node::Node;
 use crate::store::{
     Claim, Filter, Insert, Lane, Lease, Outcome, Query, Set, StoreError, StoreErrorKind, Take,
@@ -21,20 +22,52 @@ const MAX_STUCK: usize = 10_000;
 /// After a pass that had to leave tasks where they were. Meanwhile workers can run them from there.
 const STUCK_PAUSE: Duration = Duration::from_secs(5);
 
+pub(super) fn is_a_fallback(node: &Node, store: &Tier) -> bool {
+    store.position > 0 || brokers_for(node, store).next().is_some()
+}
+
+fn brokers_for<'a>(node: &'a Node, store: &'a Tier) -> impl Iterator<Item = &'a Arc<Tier>> {
+    let is_a_dead_end = node.settings.submit_only && store.is_local;
+    node.chain.before(store).filter(move |tier| tier.is_broker && is_a_dead_end)
+}
+
 pub(super) async fn run(node: Arc<Node>, source: Arc<Tier>) {
+    // The file may be shared with a node that drains the broker into it. Sending on only after
+    // writes of our own keeps the two from passing tasks round for good.
+    let mut emptied_at = None;
     while is_open(&node) {
-        let is_stuck = pass(&node, &source, None).await;
-        let closed = node.pool.wait_until(|books| books.closed.then_some(()));
-        let _ = tokio::time::timeout(if is_stuck { STUCK_PAUSE } else { POLL }, closed).await;
+        let written = Some(source.committer.progress());
+        let end = pass(&node, &source, None, written != emptied_at).await;
+        if end == End::Emptied {
+            emptied_at = written;
+        }
+        let pause = if end == End::Stuck { STUCK_PAUSE } else { POLL };
+        let _ = tokio::time::timeout(pause, node.pool.closed()).await;
     }
 }
 
-/// Goes on until the deadline, or with none, while the node is open. Says whether tasks are stuck.
-pub(super) async fn pass(node: &Node, source: &Tier, deadline: Option<Instant>) -> bool {
-    let mut is_stuck = false;
-    // What one store won't take, as when it is full, the next may.
-    for destination in node.chain.tiers[..source.position].iter().filter(|it| !it.health.is_down())
-    {
+#[derive(PartialEq)]
+pub(super) enum End {
+    Emptied,
+    /// A tier that is up wouldn't take some of the tasks.
+    Stuck,
+    PutOff,
+}
+
+/// Goes on until the deadline, or with none, while the node is open.
+pub(super) async fn pass(
+    node: &Node,
+    source: &Tier,
+    deadline: Option<Instant>,
+    to_brokers: bool,
+) -> End {
+    let mut end = End::PutOff;
+    let brokers = brokers_for(node, source).filter(|_| to_brokers);
+    // What one tier won't take, as when it is full, the next may.
+    for destination in node.chain.stores[..source.position].iter().chain(brokers) {
+        if destination.health.is_down() {
+            continue;
+        }
         let mut pass = Pass {
             node,
             source,
@@ -45,20 +78,25 @@ pub(super) async fn pass(node: &Node, source: &Tier, deadline: Option<Instant>) 
             is_circular: false,
             stuck: Vec::new(),
         };
-        if let Err(error) = pass.move_everything().await {
-            tracing::debug!(%error, "forwarding is put off");
-        }
+        let moving = pass.move_everything().await;
+        let is_whole =
+            moving.inspect_err(|error| tracing::debug!(%error, "forwarding is put off")).is_ok()
+                && pass.may_go_on();
         pass.release_stuck().await;
         if pass.moved > 0 {
             let (from, to) = (source.label(), destination.label());
             tracing::info!(tasks = pass.moved, from, to, "forwarded tasks from a fallback store");
         }
-        is_stuck = pass.has_left_some && !destination.health.is_down();
-        if !is_stuck || pass.is_circular {
+        end = match pass.has_left_some {
+            true if !destination.health.is_down() => End::Stuck,
+            false if is_whole => End::Emptied,
+            _ => End::PutOff,
+        };
+        if end != End::Stuck || pass.is_circular {
             break;
         }
     }
-    is_stuck
+    end
 }
 
 struct Pass<'a> {
@@ -97,13 +135,15 @@ impl Pass<'_> {
             |status| counts.as_ref().is_none_or(|all| all.iter().any(|it| it.status == status));
         // Results first: they may spare the destination's copy of a task from running again.
         for status in [Status::Success, Status::Failed, Status::Cancelled] {
-            if has(status) {
+            if has(status) && !self.destination.is_broker {
                 self.move_finished(status).await?;
             }
         }
         if has(Status::Pending) {
             for lane in self.source.survey().await?.lanes {
-                self.move_lane(lane.lane).await?;
+                if !(self.destination.is_broker && lane.lane.name == DEAD_LETTER_NOTE) {
+                    self.move_lane(lane.lane).await?;
+                }
             }
         }
         Ok(())
@@ -151,7 +191,13 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn move_all(&mut self, records: Vec<Record>) -> Result<(), StoreError> {
+    async fn move_all(&mut self, mut records: Vec<Record>) -> Result<(), StoreError> {
+        // A message has no room for what became of earlier attempts.
+        if self.destination.is_broker {
+            let was_tried =
+                |it: &mut Record| it.state != State::default().with_status(Status::Running);
+            records.extract_if(.., was_tried).for_each(|record| self.leave(&record));
+        }
         let insert = |record: &Record| {
             let weight = record.payload_len + record.output_len;
             self.destination.committer.request(Write::Insert(copy_of(record)), weight)

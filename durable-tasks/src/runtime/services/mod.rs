@@ -3,6 +3,8 @@
 //! They have a Tokio runtime of their own, so that tasks which block every thread of the
 //! application's can't cost a lease.
 
+mod dead_letters;
+mod drainer;
 mod forwarder;
 mod give_back;
 mod isolation;
@@ -18,18 +20,21 @@ mod watcher;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
+use tokio::task::JoinHandle;
 
+pub(super) use self::dead_letters::NOTE as DEAD_LETTER_NOTE;
 use super::Runtime;
-use super::builder::Blueprint;
+use super::builder::{Blueprint, Choice};
 use super::node::Node;
 use super::pool::Pool;
 use super::results::Results;
 use crate::alert::{Outbox, Tally};
-use crate::chain::Chain;
+use crate::broker::Role;
+use crate::chain::{Backend, Chain, Outlet};
 use crate::error::Error;
 use crate::record::NodeId;
-use crate::store::{Identity, Store};
+use crate::store::Identity;
 
 /// How often the store is asked about what no signal announces.
 pub(super) const POLL: Duration = Duration::from_millis(250);
@@ -66,45 +71,66 @@ async fn serve(blueprint: Blueprint, started: oneshot::Sender<Result<Runtime, Er
         "runtime started"
     );
 
-    for tier in &node.chain.tiers {
-        let (committing, node, tier) =
-            (Arc::clone(tier), || Arc::clone(&node), || Arc::clone(tier));
-        tokio::spawn(async move { committing.commit_forever().await });
-        tokio::spawn(prober::run(node(), tier()));
-        // A forwarder takes leases too, and may die.
-        if !settings.submit_only || tier().position > 0 {
-            tokio::spawn(recovery::run(node(), tier()));
-        }
-        if !settings.submit_only {
-            tokio::spawn(replayer::run(node(), tier()));
-            tokio::spawn(renewer::run(node(), tier()));
-            tokio::spawn(pruner::run(node(), tier()));
-        }
-    }
-    tokio::spawn(watcher::run(Arc::clone(&node)));
-    if !settings.submit_only {
-        tokio::spawn(isolation::run(Arc::clone(&node)));
-        tokio::spawn(give_back::run(Arc::clone(&node)));
-    }
-    let forward = |tier| tokio::spawn(forwarder::run(Arc::clone(&node), tier));
-    let forwarders = node.chain.fallbacks().iter().cloned().map(forward).collect();
-    monitor::start(&node);
+    let movers = spawn_services(&node);
 
     // If nobody waits any longer, the handle is dropped here, and that begins the shutdown.
     drop(started.send(Ok(Runtime::owning(Arc::clone(&node)))));
-    shutdown::run(&node, forwarders).await;
+    shutdown::run(&node, movers).await;
+}
+
+/// Returns those that move tasks between tiers, which a shutdown must let finish their step.
+fn spawn_services(shared: &Arc<Node>) -> Vec<JoinHandle<()>> {
+    let (node, chain, runs_tasks) =
+        (|| Arc::clone(shared), &shared.chain, !shared.settings.submit_only);
+    let mut movers = Vec::new();
+    for tier in chain.tiers.iter().cloned() {
+        tokio::spawn(prober::run(node(), Arc::clone(&tier)));
+        tokio::spawn(async move { tier.commit_forever().await });
+    }
+    for store in &chain.stores {
+        let (is_a_fallback, store) =
+            (forwarder::is_a_fallback(shared, store), || Arc::clone(store));
+        if is_a_fallback {
+            movers.push(tokio::spawn(forwarder::run(node(), store())));
+        }
+        // A forwarder takes leases too, and may die.
+        if runs_tasks || is_a_fallback {
+            tokio::spawn(recovery::run(node(), store()));
+        }
+        if runs_tasks {
+            tokio::spawn(replayer::run(node(), store()));
+            tokio::spawn(renewer::run(node(), store()));
+            tokio::spawn(pruner::run(node(), store()));
+        }
+    }
+    tokio::spawn(watcher::run(node()));
+    if runs_tasks {
+        tokio::spawn(isolation::run(node()));
+        tokio::spawn(give_back::run(node()));
+        movers.push(tokio::spawn(dead_letters::run(node())));
+        let drain = |broker| tokio::spawn(drainer::run(node(), broker));
+        movers.extend(chain.brokers.iter().cloned().map(drain));
+    }
+    monitor::start(shared);
+    movers
 }
 
 async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
-    let Blueprint { stores, sinks, settings, registry, states, on_rejected, host } = blueprint;
-    let id = NodeId::random();
-    let with_identity = |(position, store): (usize, Box<dyn Store>)| {
-        // No DBA can apply the SQL to a file that each node makes for itself.
-        let may_migrate = settings.migrate || position > 0 && store.label().starts_with("sqlite:");
-        (store, Identity { namespace: settings.namespace.clone(), node: id, may_migrate })
+    let Blueprint { tiers, sinks, settings, registry, states, on_rejected, host } = blueprint;
+    let (id, namespace) = (NodeId::random(), || settings.namespace.clone());
+    let backend = |(position, choice)| match choice {
+        Choice::Store(store) => {
+            // No DBA can apply the SQL to a file that each node makes for itself.
+            let may_migrate = settings.migrate || position > 0 && store.is_local();
+            Backend::Store(store, Identity { namespace: namespace(), node: id, may_migrate })
+        }
+        Choice::Broker(broker) => {
+            let role = Role { namespace: namespace(), receives: !settings.submit_only };
+            Backend::Broker(Outlet::new(broker, role))
+        }
     };
-    let stores = stores.into_iter().enumerate().map(with_identity).collect();
-    let chain = Chain::open(stores, settings.store_timeout).await?;
+    let backends = tiers.into_iter().enumerate().map(backend).collect();
+    let chain = Chain::open(backends, settings.store_timeout).await?;
     Ok(Arc::new(Node {
         id,
         registry,
@@ -112,11 +138,12 @@ async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
         on_rejected,
         host,
         services: tokio::runtime::Handle::current(),
-        pool: Pool::new(&settings, chain.tiers.len()),
+        pool: Pool::new(&settings, chain.stores.len()),
         chain,
         results: Results::default(),
         outboxes: sinks.into_iter().map(Outbox::new).map(Arc::new).collect(),
         tally: Tally::default(),
+        dead_letters_due: Notify::new(),
         last_rejection: Mutex::default(),
         shutdown: shutdown::Shutdown::default(),
         settings,

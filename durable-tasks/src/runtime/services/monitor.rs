@@ -9,7 +9,7 @@ use super::{POLL, open_after};
 use crate::alert::{Alert, AlertKind};
 use crate::chain::Tier;
 use crate::runtime::node::Node;
-use crate::store::Survey;
+use crate::store::{StoreError, Survey};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A store is back only once it has stayed so, so that one that flaps makes no flood.
@@ -85,16 +85,24 @@ async fn watch_backlog(node: Arc<Node>, tier: Arc<Tier>) {
     // It takes two looks in a row to change: a task that is retried by hand has an old due time.
     let (mut is_firing, mut was_late) = (false, false);
     while open_after(&node, (limit / 4).clamp(POLL, LONGEST_SURVEY_PERIOD)).await {
-        let Ok(Survey { now, lanes, .. }) = tier.survey().await else { continue };
-        let oldest = lanes.into_iter().min_by_key(|lane| lane.first_due);
-        let late =
-            oldest.map(|it| (it.lane.name, now.since(it.first_due))).filter(|it| it.1 > limit);
+        let Ok(oldest) = oldest_due(&tier).await else { continue };
+        let late = oldest.filter(|(_, waited)| *waited > limit);
         let is_late = late.is_some();
         if std::mem::replace(&mut was_late, is_late) == is_late && is_firing != is_late {
             is_firing = is_late;
-            let (task, waited) = late.map(|(name, waited)| (name.into(), waited)).unzip();
+            let (task, waited) = late.unzip();
             let about_store = alert(&node, AlertKind::BacklogLate, Some(&tier));
-            post(&node, &Alert { resolved: !is_late, task, waited, ..about_store });
+            post(&node, &Alert { resolved: !is_late, task: task.flatten(), waited, ..about_store });
         }
     }
+}
+
+/// Its name, which a broker can't tell, and how long it has waited.
+async fn oldest_due(tier: &Tier) -> Result<Option<(Option<String>, Duration)>, StoreError> {
+    if tier.is_broker {
+        return Ok(Some((None, tier.backlog().await?.waited)));
+    }
+    let Survey { now, lanes, .. } = tier.survey().await?;
+    let oldest = lanes.into_iter().min_by_key(|lane| lane.first_due);
+    Ok(oldest.map(|it| (Some(it.lane.name.into()), now.since(it.first_due))))
 }

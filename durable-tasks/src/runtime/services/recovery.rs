@@ -95,6 +95,9 @@ async fn pass(
         } else {
             lifecycle::after_crash(&record.state)
         };
+        if state.status == Status::Failed {
+            node.note_dead_letter(tier, record.id);
+        }
         let set = Set {
             unless_renewed_past: Some(record.lease_until),
             ..Set::new(Target::from(&record), state.clone())

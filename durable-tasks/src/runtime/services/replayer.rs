@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{POLL, is_open};
+use super::{DEAD_LETTER_NOTE, POLL, is_open};
 use crate::chain::Tier;
 use crate::lifecycle::SUSPECT_AFTER;
 use crate::record::{Name, Record};
@@ -85,7 +85,11 @@ impl Replayer<'_> {
         let mut wait = POLL;
         self.due.clear();
         for LaneSurvey { lane, first_due, due } in survey.lanes {
-            if self.node.registry.get(&lane.name).is_none() {
+            if lane.name == DEAD_LETTER_NOTE {
+                if due > 0 {
+                    self.node.dead_letters_due.notify_one();
+                }
+            } else if self.node.registry.get(&lane.name).is_none() {
                 self.warn_of_unknown(lane.name, due);
             } else if due > 0 {
                 self.due.push((lane, if due < LaneSurvey::MANY { due } else { ENDLESS }));

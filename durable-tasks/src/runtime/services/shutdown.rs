@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::{POLL, forwarder, monitor, watcher};
+use super::{DEAD_LETTER_NOTE, POLL, dead_letters, forwarder, monitor, watcher};
 use crate::error::Error;
 use crate::lifecycle::Ending;
 use crate::record::Status;
@@ -83,8 +83,8 @@ impl Node {
 }
 
 /// Waits for the shutdown to begin, and sees it through. The services end when it returns.
-pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>) {
-    node.pool.wait_until(|books| books.closed.then_some(())).await;
+pub(super) async fn run(node: &Node, movers: Vec<JoinHandle<()>>) {
+    node.pool.closed().await;
     let deadline = Instant::now() + node.settings.shutdown_timeout;
     if timeout(node.settings.shutdown_timeout, no_runs(node)).await.is_err() {
         stop_runs(node).await;
@@ -92,7 +92,10 @@ pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>) {
 
     node.chain.refuse_callers();
     flush(node, deadline).await;
-    join_all(forwarders).await;
+    join_all(movers).await;
+    if !node.settings.submit_only {
+        dead_letters::pass(node, || Instant::now() < deadline).await;
+    }
     let (left_in_fallbacks, unreachable_fallbacks) = empty_fallbacks(node, deadline).await;
     let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;
     node.results.close();
@@ -129,14 +132,15 @@ pub(super) async fn run(node: &Node, forwarders: Vec<JoinHandle<()>>) {
 /// Returns how many tasks are left that a person would miss, and how many stores couldn't say.
 async fn empty_fallbacks(node: &Node, deadline: Instant) -> (u64, u64) {
     let (mut total, mut unreachable) = (0, 0);
-    for tier in node.chain.fallbacks() {
-        forwarder::pass(node, tier, Some(deadline)).await;
+    for tier in node.chain.stores.iter().filter(|store| forwarder::is_a_fallback(node, store)) {
+        forwarder::pass(node, tier, Some(deadline), true).await;
         let Ok(mut counts) = tier.counts().await else {
             tracing::warn!(store = tier.label(), "a fallback store is down, and may hold tasks");
             unreachable += 1;
             continue;
         };
         counts.retain(|count| !matches!(count.status, Status::Success | Status::Cancelled));
+        counts.retain(|count| count.name != DEAD_LETTER_NOTE);
         let tasks: u64 = counts.iter().map(|count| count.tasks).sum();
         if tasks > 0 {
             tracing::warn!(

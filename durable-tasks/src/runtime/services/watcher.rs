@@ -44,22 +44,23 @@ pub(super) async fn pass(node: &Node, horizon: Instant) -> Option<Instant> {
 /// Reads the states first, so that the outputs can then be fetched in calls of a bounded size.
 async fn look_up(node: &Node, keys: &[MailboxKey]) -> Result<(), StoreError> {
     let ids = Vec::from_iter(keys.iter().map(|&(id, _)| id));
+    let asked_at = Instant::now();
     let Found { records, gap } = node.chain.find(&ids, false).await;
-    let mut with_outputs = vec![Vec::new(); node.chain.tiers.len()];
+    let mut with_outputs = vec![Vec::new(); node.chain.stores.len()];
     for &key in keys {
         match records.get(&key.0) {
             Some((_, record @ Record { output_len: 0, .. })) => deliver(node, key, record),
             Some((tier, record)) => with_outputs[tier.position].push((key, record.output_len)),
-            None => not_found(node, key, gap.as_ref().map(|gap| gap.0)).await?,
+            None => not_found(node, key, gap.as_ref().map(|gap| gap.0), asked_at).await?,
         }
     }
-    for (tier, sizes) in node.chain.tiers.iter().zip(with_outputs) {
+    for (tier, sizes) in node.chain.stores.iter().zip(with_outputs) {
         for (keys, bytes) in in_groups(sizes, tier.budget.bytes()) {
             deliver_outputs(node, tier, &keys, bytes).await?;
         }
     }
     // With no store up, the other batches would each wait out a deadline for nothing.
-    gap.filter(|_| node.chain.first_up(0).is_none()).map_or(Ok(()), |(_, error)| Err(error))
+    gap.filter(|_| !node.chain.has_a_store_up()).map_or(Ok(()), |(_, error)| Err(error))
 }
 
 /// One that has been forwarded meanwhile is found by the next look.
@@ -78,8 +79,9 @@ async fn deliver_outputs(
 }
 
 fn deliver(node: &Node, key: MailboxKey, record: &Record) {
-    if let Some(verdict) = Verdict::of(record.name.clone(), record.state.clone()) {
-        node.results.deliver_lookup(key, &verdict);
+    match Verdict::of(record.name.clone(), record.state.clone()) {
+        Some(verdict) => node.results.deliver_lookup(key, &verdict),
+        None => node.results.note_found(key),
     }
 }
 
@@ -88,9 +90,10 @@ async fn not_found(
     node: &Node,
     key: MailboxKey,
     first_unread: Option<usize>,
+    asked_at: Instant,
 ) -> Result<(), StoreError> {
     let transaction = node.results.transaction_of(key);
-    let mut could_have_it = &node.chain.tiers[..];
+    let mut could_have_it = &node.chain.stores[..];
     let is_its =
         |tier: &&Arc<Tier>| tier.joins_transactions_of == transaction.map(|it| it.database);
     // Written straight to its database, it can since have moved only to an earlier store.
@@ -98,6 +101,12 @@ async fn not_found(
         could_have_it = &could_have_it[..=last.position];
     }
     if first_unread.is_some_and(|position| position < could_have_it.len()) {
+        return Ok(());
+    }
+    // It may be in a broker, until all that was there when it went missing has come out.
+    let missing_since = node.results.note_missing(key);
+    let is_drained = |broker: &Arc<Tier>| broker.is_drained_up_to(missing_since, asked_at);
+    if transaction.is_none() && !node.chain.brokers.iter().all(is_drained) {
         return Ok(());
     }
     let Some(number) = transaction.and_then(|it| it.open_as) else {

@@ -105,6 +105,10 @@ impl Store for SqliteStore {
         self.location.label()
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
         let (location, migrations) = (self.location.clone(), self.migrations.clone());
         let opening = move || Opened::new(&location, &migrations, identity, timeout);

@@ -1,0 +1,232 @@
+//! Apache Kafka, through librdkafka.
+
+mod error;
+mod producer;
+mod reader;
+mod settings;
+
+use std::sync::mpsc::Sender;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use tokio::sync::oneshot;
+
+use self::error::{Complaints, explain, in_glances};
+use self::producer::{Layout, Producer};
+use self::reader::Command;
+use self::settings::{Settings, unusable};
+use super::address::{Address, Grammar, client_timeout};
+use super::{Broker, Delivery, Partition, Portion, Role, Topic};
+use crate::store::{StoreError, StoreErrorKind};
+use crate::sync::lock;
+
+const GRAMMAR: Grammar =
+    Grammar { scheme: "kafka", default_port: 9092, punctuation: "._-", longest_topic: 249 };
+
+pub(super) struct Kafka {
+    address: Address,
+    settings: Settings,
+    clients: Mutex<Option<Arc<Clients>>>,
+}
+
+struct Clients {
+    address: Address,
+    timeout: Duration,
+    producer_config: ClientConfig,
+    consumer_config: ClientConfig,
+    producer: Mutex<Arc<Producer>>,
+    /// Reads the group's offsets without joining it.
+    observer: Mutex<Option<BaseConsumer<Complaints>>>,
+    reader: Mutex<Option<Sender<Command>>>,
+}
+
+impl ConsumerContext for Complaints {}
+
+impl Kafka {
+    pub fn new(url: &str) -> Result<Self, StoreError> {
+        let address = Address::parse(url, &GRAMMAR)?;
+        Ok(Self { settings: Settings::new(&address)?, address, clients: Mutex::default() })
+    }
+
+    fn clients(&self) -> Result<Arc<Clients>, StoreError> {
+        lock(&self.clients).clone().ok_or_else(StoreError::not_opened)
+    }
+}
+
+impl Clients {
+    fn producer(&self) -> Result<Arc<Producer>, StoreError> {
+        let mut producer = lock(&self.producer);
+        if producer.is_spent() {
+            let fresh = Arc::new(Producer::new(&self.producer_config, self.timeout)?);
+            let spent = std::mem::replace(&mut *producer, fresh);
+            tokio::task::spawn_blocking(|| drop(spent));
+        }
+        Ok(Arc::clone(&producer))
+    }
+
+    /// Blocks.
+    fn committed(&self, partitions: &[i32]) -> Result<TopicPartitionList, StoreError> {
+        let mut observer = lock(&self.observer);
+        let observer = match &mut *observer {
+            Some(observer) => observer,
+            none => none.insert(
+                self.consumer_config
+                    .create_with_context(Complaints::default())
+                    .map_err(|it| unusable(&it))?,
+            ),
+        };
+        let (topic, mut wanted) = (&self.address.topic, TopicPartitionList::new());
+        for &partition in partitions {
+            wanted.add_partition(topic, partition);
+        }
+        in_glances(self.timeout, |wait| {
+            let committed = observer.committed_offsets(wanted.clone(), wait).and_then(|all| {
+                all.elements().iter().try_for_each(|partition| partition.error())?;
+                Ok(all)
+            });
+            // These queue up until they are polled. One may say why there was no answer.
+            let errors = std::iter::from_fn(|| observer.poll(Duration::ZERO)?.err());
+            let errors = errors.map(|error| explain(&error, topic));
+            let refusal = errors.filter(|it| it.kind() == StoreErrorKind::Misconfigured).last();
+            committed.map_err(|error| refusal.unwrap_or_else(|| explain(&error, topic)))
+        })
+    }
+
+    /// Blocks.
+    fn partitions(&self) -> Result<Vec<Partition>, StoreError> {
+        let (producer, topic) = (self.producer()?, &self.address.topic);
+        let committed = self.committed(&producer.layout(topic)?.partitions)?;
+        let mut partitions = Vec::new();
+        for partition in committed.elements() {
+            let (first, end) = producer.offsets(topic, partition.partition())?;
+            let acknowledged = if let Offset::Offset(next) = partition.offset() { next } else { 0 };
+            partitions.push(Partition {
+                name: partition.partition().to_string(),
+                acknowledged: acknowledged.max(first).try_into().unwrap_or(0),
+                end: end.try_into().unwrap_or(0),
+            });
+        }
+        Ok(partitions)
+    }
+
+    /// `None` if no thread is there to answer.
+    async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        let command = command(reply);
+        lock(&self.reader).take_if(|reader| reader.send(command).is_err());
+        answer.await.ok()
+    }
+}
+
+fn reader_ended() -> StoreError {
+    StoreError::unavailable("its consumer has ended; another takes its place")
+}
+
+async fn blocking<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    let ended = |_| Err(StoreError::unavailable("the client's thread ended early"));
+    tokio::task::spawn_blocking(call).await.unwrap_or_else(ended)
+}
+
+#[async_trait]
+impl Broker for Kafka {
+    fn label(&self) -> String {
+        self.address.label()
+    }
+
+    fn has_dead_letter_topic(&self) -> bool {
+        self.address.dead_letter_topic.is_some()
+    }
+
+    fn has_a_group_per_namespace(&self) -> bool {
+        self.address.group.is_none()
+    }
+
+    async fn open(&mut self, role: Role, timeout: Duration) -> Result<(), StoreError> {
+        let (address, timeout) = (self.address.clone(), client_timeout(timeout));
+        let group = address.group_for(&role.namespace);
+        let producer_config = self.settings.for_producer(timeout);
+        let consumer_config = self.settings.for_consumer(&group);
+        let opening = blocking(move || {
+            let producer = Producer::new(&producer_config, timeout)?;
+            let Layout { partitions, is_replicated } = producer.layout(&address.topic)?;
+            if !is_replicated {
+                tracing::warn!(
+                    store = address.label(),
+                    "the topic has one replica, so losing that server's power or disk loses tasks; \
+                     give it three, and min.insync.replicas=2"
+                );
+            }
+            // Only a node that runs tasks sends to it, and so needs the right to.
+            if let Some(topic) = address.dead_letter_topic.as_ref().filter(|_| role.receives) {
+                producer.layout(topic)?;
+            }
+            let (producer, observer, reader) =
+                (Arc::new(producer).into(), None.into(), None.into());
+            let clients = Clients {
+                address,
+                timeout,
+                producer_config,
+                consumer_config,
+                producer,
+                observer,
+                reader,
+            };
+            // A new cluster takes a while to set its groups up, which is no reason to fail.
+            match role.receives.then(|| clients.committed(&partitions)) {
+                Some(Err(error)) if error.kind() == StoreErrorKind::Misconfigured => {
+                    Err(StoreError::misconfigured(format!("for the group {group:?}, {error}")))
+                }
+                _ => Ok(clients),
+            }
+        });
+        *lock(&self.clients) = Some(Arc::new(opening.await?));
+        Ok(())
+    }
+
+    async fn check(&self) -> Result<(), StoreError> {
+        let clients = self.clients()?;
+        blocking(move || clients.producer()?.layout(&clients.address.topic).map(drop)).await
+    }
+
+    async fn send(&self, topic: Topic, messages: Vec<Bytes>) -> Vec<Result<(), StoreError>> {
+        match self.clients().and_then(|it| Ok((it.producer()?, self.address.name_of(topic)?))) {
+            Ok((producer, topic)) => producer.send(topic, &messages).await,
+            Err(error) => vec![Err(error); messages.len()],
+        }
+    }
+
+    async fn receive(&self, portion: Portion) -> Result<Vec<Delivery>, StoreError> {
+        let clients = self.clients()?;
+        if let none @ None = &mut *lock(&clients.reader) {
+            *none = Some(reader::spawn(&clients.consumer_config, &self.address.topic)?);
+        }
+        clients.ask(|reply| Command::Receive(portion, reply)).await.ok_or_else(reader_ended)?
+    }
+
+    async fn acknowledge(&self) -> Result<(), StoreError> {
+        self.clients()?.ask(Command::Acknowledge).await.ok_or_else(reader_ended)?
+    }
+
+    async fn leave(&self) {
+        if let Ok(clients) = self.clients() {
+            clients.ask(Command::Leave).await;
+        }
+    }
+
+    async fn partitions(&self) -> Result<Vec<Partition>, StoreError> {
+        let clients = self.clients()?;
+        blocking(move || clients.partitions()).await
+    }
+
+    async fn close(&self) {
+        self.leave().await;
+        let clients = lock(&self.clients).take();
+        let _ = tokio::task::spawn_blocking(|| drop(clients)).await;
+    }
+}

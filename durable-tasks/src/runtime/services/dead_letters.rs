@@ -1,0 +1,150 @@
+//! Publishes a copy of each task that fails for good to a broker's dead-letter topic.
+//!
+//! The debt is itself stored, as a note just ahead of the failure, so that it outlasts a crash and
+//! an outage of the broker. A note is a pending record whose payload is the task's id.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use tokio::task::JoinHandle;
+
+use super::{POLL, in_groups, is_open};
+use crate::broker::message::{Heading, UNREADABLE};
+use crate::chain::{Found, Order, Tier};
+use crate::compression;
+use crate::record::{Record, Status, TaskId, Token, When};
+use crate::runtime::node::Node;
+use crate::store::{
+    Claim, Filter, Insert, Lane, Lease, Outcome, Query, Set, StoreError, StoreErrorKind, Take,
+    Target, Write,
+};
+
+/// The name that notes are stored under.
+pub(in crate::runtime) const NOTE: &str = "durable_tasks.dead_letter_to_publish";
+const BATCH: usize = 250;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// How long a note waits for a task that no store has. Its insert may still be on its way.
+const ORPHAN_AFTER: Duration = Duration::from_secs(3600);
+
+impl Node {
+    /// Call it just before the failure is written to `tier`. The handle ends with the first try.
+    pub(in crate::runtime) fn note_dead_letter(
+        &self,
+        tier: &Tier,
+        id: TaskId,
+    ) -> Option<JoinHandle<()>> {
+        self.chain.brokers.iter().find(|broker| broker.has_dead_letter_topic)?;
+        let note = Insert::new(TaskId::new(), NOTE, format!("\"{id}\""));
+        let first_try = tier.committer.request(Write::Insert(note.clone()), 0);
+        let chain = Arc::clone(&self.chain);
+        Some(self.services.spawn(async move {
+            if first_try.await.is_err() {
+                tokio::spawn(chain.insist(note, Order::StoresOnly));
+            }
+        }))
+    }
+}
+
+pub(super) async fn run(node: Arc<Node>) {
+    loop {
+        tokio::select! {
+            () = node.dead_letters_due.notified() => pass(&node, || is_open(&node)).await,
+            () = node.pool.closed() => return,
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+pub(super) async fn pass(node: &Node, may_go_on: impl Fn() -> bool) {
+    let is_fit = |tier: &&Arc<Tier>| tier.has_dead_letter_topic && !tier.health.is_down();
+    let Some(broker) = node.chain.brokers.iter().find(is_fit) else { return };
+    for store in node.chain.stores.iter().filter(|store| !store.health.is_down()) {
+        while may_go_on() && publish_some(node, store, broker).await.unwrap_or(0) == BATCH {}
+    }
+}
+
+/// Returns how many notes it is done with.
+async fn publish_some(node: &Node, store: &Tier, broker: &Tier) -> Result<usize, StoreError> {
+    let lane = Lane { name: NOTE.into(), priority: 0, crashes: 0 };
+    let duration = node.settings.lease.max(node.settings.store_timeout * 4);
+    let claim = Claim {
+        takes: vec![Take { lane, limit: BATCH, guard: None }],
+        max_bytes: store.budget.bytes(),
+        lease: Lease { token: Token::for_forwarding(), duration },
+        ahead_of_time: false,
+    };
+    let Outcome::Claimed(notes) = store.committer.request(Write::Claim(claim), 0).await?.outcome
+    else {
+        return Ok(0);
+    };
+    let task_of = |note: &Record| serde_json::from_slice(&note.payload).unwrap_or(note.id);
+    let found = node.chain.find(&Vec::from_iter(notes.iter().map(task_of)), false).await;
+    let published = publish(node, broker, &found).await;
+
+    let is_done = |note: &Record| match found.records.get(&task_of(note)) {
+        Some((_, task)) if task.state.status == Status::Failed => published.contains(&task.id),
+        // Its failure may not have landed yet. Otherwise it has been retried, and owes nothing.
+        Some((_, task)) => task.state.status != Status::Running,
+        None => found.gap.is_none() && note.updated_at.since(note.created_at) > ORPHAN_AFTER,
+    };
+    let settle = |note: &Record| {
+        let later = Set::new(Target::from(note), note.state.with_status(Status::Pending));
+        let later = Write::Set(Set { due: Some(When::delayed(RETRY_AFTER)), ..later });
+        store.committer.request(if is_done(note) { Write::Delete(note.into()) } else { later }, 0)
+    };
+    // If one of these fails, recovery takes the note back when its lease ends.
+    join_all(notes.iter().map(settle)).await;
+    Ok(notes.iter().filter(|note| is_done(note)).count())
+}
+
+/// Returns the ids of those that the broker has acknowledged.
+async fn publish(node: &Node, broker: &Tier, found: &Found) -> Vec<TaskId> {
+    let mut published = Vec::new();
+    for store in &node.chain.stores {
+        let failed_here = found.records.values().filter(|(tier, task)| {
+            tier.position == store.position && task.state.status == Status::Failed
+        });
+        let sizes = failed_here.map(|(_, task)| (task.id, task.payload_len));
+        for (ids, bytes) in in_groups(sizes, store.budget.bytes().min(broker.budget.bytes())) {
+            let query = Query { payloads: true, ..Query::new(Filter::Ids(ids), BATCH) };
+            let tasks = store.find(query, bytes).await.unwrap_or_default().records;
+            let copies = tasks.iter().map(|task| copy_of(node, task, true)).collect();
+            let mut refusal = None;
+            for (task, mut sent) in tasks.iter().zip(broker.send_dead_letters(copies).await) {
+                if sent.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::TooLarge) {
+                    let without_arguments = vec![copy_of(node, task, false)];
+                    sent = broker.send_dead_letters(without_arguments).await.into_iter().collect();
+                }
+                match sent {
+                    Ok(()) => published.push(task.id),
+                    Err(error) => refusal = Some(error),
+                }
+            }
+            broker.health.note_dead_letters(refusal.as_ref());
+            if refusal.is_some() {
+                return published;
+            }
+        }
+    }
+    published
+}
+
+/// A message that wasn't a task goes as it came.
+fn copy_of(node: &Node, task: &Record, with_arguments: bool) -> Bytes {
+    if with_arguments && task.name == UNREADABLE {
+        return task.payload.clone();
+    }
+    let heading = Heading {
+        task_class: &task.name,
+        task_id: task.id,
+        task_namespace: &node.settings.namespace,
+        task_key: task.key.as_deref(),
+        task_run_at: None,
+        task_attempts: Some(task.state.failures),
+        task_error: task.state.last_error.as_deref(),
+    };
+    let arguments = || compression::unpack_or_keep(&task.payload, node.settings.max_payload);
+    heading.write(with_arguments.then(arguments).as_deref())
+}
