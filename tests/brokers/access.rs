@@ -101,6 +101,10 @@ async fn kafka_with_sasl_and_tls() {
             format!("--add --allow-principal User:web --operation Write --topic {}", topic.name()),
         ),
         (
+            "org.apache.kafka.tools.AclCommand",
+            "--add --allow-principal User:web --operation Read --group allowed".to_owned(),
+        ),
+        (
             "org.apache.kafka.tools.ConfigCommand",
             "--alter --user kim --add-config SCRAM-SHA-512=[password=hunter4]".to_owned(),
         ),
@@ -132,6 +136,8 @@ async fn kafka_with_sasl_and_tls() {
         &["may not use the group", "durable-tasks-test-"],
     )
     .await;
+    let without_read = node(&url("web:hunter3", "&group=allowed"));
+    assert_start_fails(without_read, &["may not use the topic", "Read"]).await;
     let other_topic = url("web:hunter3", "").replace(topic.name(), forbidden.name());
     assert_start_fails(node(&other_topic).submit_only(), &["may not use", forbidden.name()]).await;
     let untrusting =

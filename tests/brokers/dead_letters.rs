@@ -6,6 +6,7 @@ use durable_tasks::store::{Bytes, Insert, State};
 use durable_tasks::{Durability, Status, durable_task};
 use serde_json::{Value, json};
 use support::backend::leased;
+use support::server::Server;
 use support::tap::BrokerTap;
 use support::{Backend, Probe, Topic, ms, on_each_broker, secs, until};
 
@@ -78,4 +79,17 @@ async fn one_that_fails_while_the_broker_takes_nothing_is_published_after_a_rest
     let raw = backend.raw().await;
     until("no note is left", async || raw.store.counts().await.unwrap().len() == 2).await;
     assert_eq!(dead.messages().await, 1);
+}
+
+on_each_broker!(one_that_fails_while_the_store_is_full_is_published_and_delays_no_shutdown);
+async fn one_that_fails_while_the_store_is_full_is_published_and_delays_no_shutdown(topic: Topic) {
+    let (dead, server) = (topic.beside().await, Server::redis(&[]).await);
+    let backend = server.backend();
+    let builder = on_broker(&with_dead_letters(&topic, &dead), &backend).store(&backend.url);
+    let tasks = builder.start().await.unwrap();
+    let handle = tasks.submit(charge(1, String::new())).delay(secs(1)).await.unwrap();
+    server.command(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert!(handle.result().await.is_err());
+    assert_eq!(json_of(&dead.take(1).await[0])["taskId"], json!(handle.id()));
+    tasks.shutdown().await.unwrap();
 }

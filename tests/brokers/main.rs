@@ -9,6 +9,7 @@ mod dead_letters;
 mod faults;
 mod messages;
 mod outages;
+mod rocketmq_cluster;
 mod routing;
 
 use std::time::Duration;

@@ -157,3 +157,26 @@ async fn transactions(topic: Topic) {
     tasks.idle().await;
     assert_eq!((backend.probe.sorted_starts(), topic.messages().await), (vec![0, 1, 2, 3], 10));
 }
+
+with_servers!(a_task_behind_an_open_transaction_is_still_waited_for { kafka => super::open_transaction() });
+async fn open_transaction() {
+    let (topic, backend) = (Topic::kafka().await, Backend::sqlite());
+    let producer: ThreadedProducer<DefaultProducerContext> =
+        topic.kafka_config().set("transactional.id", topic.name()).create().unwrap();
+    producer.init_transactions(PATIENT).unwrap();
+    producer.begin_transaction().unwrap();
+    for partition in 0..support::topic::PARTITIONS as i32 {
+        producer
+            .send(BaseRecord::<(), _>::to(topic.name()).payload(" ").partition(partition))
+            .unwrap();
+    }
+    producer.flush(PATIENT).unwrap();
+
+    let web = chain(&topic, &backend).submit_only().start().await.unwrap();
+    let _worker = chain(&topic, &backend).start().await.unwrap();
+    let result = tokio::spawn(web.submit(double(4)).await.unwrap().result());
+    tokio::time::sleep(secs(2)).await;
+    assert_eq!(web.stats().await.unwrap().in_brokers, 5);
+    producer.commit_transaction(PATIENT).unwrap();
+    assert_eq!(result.await.unwrap(), Ok(8));
+}

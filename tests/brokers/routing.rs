@@ -235,3 +235,21 @@ async fn a_broker_that_answers_checks_but_takes_nothing_is_left_to_rest(topic: T
     })
     .await;
 }
+
+on_each_broker!(a_handle_waits_for_a_task_that_another_node_took_into_its_own_file);
+async fn a_handle_waits_for_a_task_that_another_node_took_into_its_own_file(topic: Topic) {
+    let (backend, switch) = (Backend::postgres(), Switch::default());
+    let cut_off = on_broker(&topic.url, &backend).custom_store(switch.on(&backend));
+    let cut_off = cut_off.store(backend.in_file("spool.db").url).store_timeout(secs(3));
+    let _cut_off = cut_off.start().await.unwrap();
+    switch.turn_off();
+    let web = chain(&topic, &backend).submit_only().start().await.unwrap();
+    let handle = web.submit(double(4)).await.unwrap();
+    let result = tokio::spawn(handle.result());
+
+    // By now, an id alone would be called unknown.
+    backend.probe.until_started(1).await;
+    assert_eq!(web.result::<DoubleTask>(handle.id()).await, Err(TaskError::NotFound(handle.id())));
+    switch.turn_on();
+    assert_eq!(result.await.unwrap(), Ok(8));
+}

@@ -29,7 +29,7 @@ pub struct Server {
     folder: TempDir,
     process: Option<Child>,
     /// A RocketMQ broker's, which stays up when the broker is frozen or killed.
-    pub name_server: Option<Box<Server>>,
+    name_server: Option<Box<Server>>,
 }
 
 impl Server {
@@ -60,12 +60,19 @@ impl Server {
     }
 
     pub async fn rocketmq(settings: &[&str]) -> Self {
-        let name_server = Self::start(Program::NameServer, &[], &[]).await;
-        let address = name_server.address();
-        let mut broker =
-            Self::start(Program::RocketMq, &[&[&*address], settings].concat(), &[]).await;
+        let name_server = Self::name_server().await;
+        let mut broker = Self::rocketmq_known_to(&name_server.address(), settings).await;
         broker.name_server = Some(Box::new(name_server));
         broker
+    }
+
+    pub async fn name_server() -> Self {
+        Self::start(Program::NameServer, &[], &[]).await
+    }
+
+    /// Several name servers are parted by semicolons.
+    pub async fn rocketmq_known_to(name_servers: &str, settings: &[&str]) -> Self {
+        Self::start(Program::RocketMq, &[&[name_servers], settings].concat(), &[]).await
     }
 
     /// `FOLDER` in an option stands for the folder that the files are put in, which is the server's.
@@ -98,6 +105,10 @@ impl Server {
             }
         }
         panic!("the server didn't start: {}", server.log());
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     pub fn address(&self) -> String {

@@ -70,7 +70,7 @@ impl Topic {
     }
 
     async fn create_on_rocketmq(&self) {
-        let header = CreateTopicRequestHeader {
+        let header = || CreateTopicRequestHeader {
             topic: self.name().into(),
             default_topic: "TBW102".into(),
             read_queue_nums: PARTITIONS as i32,
@@ -83,10 +83,9 @@ impl Topic {
             force: None,
             topic_request_header: None,
         };
-        self.tell_rocketmq(RemotingCommand::create_request_command(
-            RequestCode::UpdateAndCreateTopic,
-            header,
-        ))
+        self.tell_rocketmq(|| {
+            RemotingCommand::create_request_command(RequestCode::UpdateAndCreateTopic, header())
+        })
         .await;
     }
 
@@ -99,9 +98,10 @@ impl Topic {
         actions: &[&str],
     ) {
         let account = json!({"username": user, "password": password, "userType": "Normal"});
-        let header = CreateUserRequestHeader { username: user.into() };
-        let request = RemotingCommand::create_request_command(RequestCode::AuthCreateUser, header);
-        self.tell_rocketmq(request.set_body(account.to_string())).await;
+        let header = || CreateUserRequestHeader { username: user.into() };
+        let request =
+            || RemotingCommand::create_request_command(RequestCode::AuthCreateUser, header());
+        self.tell_rocketmq(|| request().set_body(account.to_string())).await;
 
         let entry =
             |resource| json!({"resource": resource, "actions": actions, "decision": "Allow"});
@@ -109,12 +109,14 @@ impl Topic {
             (format!("User:{user}"), Vec::from_iter(resources.iter().map(entry)));
         let rights =
             json!({"subject": subject, "policies": [{"policyType": "Custom", "entries": entries}]});
-        let header = CreateAclRequestHeader { subject: subject.into() };
-        let request = RemotingCommand::create_request_command(RequestCode::AuthCreateAcl, header);
-        self.tell_rocketmq(request.set_body(rights.to_string())).await;
+        let header = || CreateAclRequestHeader { subject: subject.as_str().into() };
+        let request =
+            || RemotingCommand::create_request_command(RequestCode::AuthCreateAcl, header());
+        self.tell_rocketmq(|| request().set_body(rights.to_string())).await;
     }
 
-    async fn tell_rocketmq(&self, request: RemotingCommand) {
+    /// Tells every broker.
+    async fn tell_rocketmq(&self, request: impl Fn() -> RemotingCommand) {
         let context = RuntimeContext::from_current("admin").service_context("admin");
         let runtime = ClientRuntime::try_new(
             context,
@@ -122,7 +124,7 @@ impl Topic {
             TelemetryHandle::noop(),
         )
         .unwrap();
-        let namesrv_addr = Some(self.hosts().into());
+        let namesrv_addr = Some(self.hosts().replace(',', ";").into());
         let config = rocketmq_client_rust::ClientConfig { namesrv_addr, ..Default::default() };
         let signer = self.credentials().map(|(user, password)| {
             let hook = AclClientRPCHook::new(SessionCredentials::with_keys(user, password));
@@ -130,18 +132,23 @@ impl Topic {
         });
         let client = ClientInstanceHandle::get_or_create(&runtime, 0, config, signer).unwrap();
         Box::pin(client.start()).await.unwrap();
-        let mut address = None;
-        until("the name server knows the broker", async || {
+        let mut addresses = Vec::new();
+        until("the name server knows a broker", async || {
             let brokers =
                 Box::pin(client.broker_cluster_info(20_000)).await.unwrap().broker_addr_table;
-            address =
-                brokers.unwrap_or_default().values().map(|it| it.broker_addrs()[&0].clone()).next();
-            address.is_some()
+            addresses = brokers
+                .unwrap_or_default()
+                .values()
+                .map(|it| it.broker_addrs()[&0].clone())
+                .collect();
+            !addresses.is_empty()
         })
         .await;
-        let response =
-            Box::pin(client.invoke_remoting(&address.unwrap(), request, 20_000)).await.unwrap();
-        assert_eq!(response.code(), 0, "{:?}", response.remark());
+        for address in addresses {
+            let response =
+                Box::pin(client.invoke_remoting(&address, request(), 20_000)).await.unwrap();
+            assert_eq!(response.code(), 0, "{:?}", response.remark());
+        }
         client.shutdown_owned().await;
     }
 

@@ -107,12 +107,14 @@ impl Delivery {
             Some(id) => id.parse().unwrap_or_else(|_| of_the_senders(id)),
         };
         let run_at = fields.value("taskRunAt", "a whole number of milliseconds since 1970")?;
+        let namespace: Option<String> = fields.value("taskNamespace", "a string")?;
+        // Some languages write a field that wasn't set as zero, or as the empty string.
         Ok(Some(Submission {
             id,
             key,
             arguments: fields.arguments()?,
-            run_at: run_at.map(Timestamp::from_millis),
-            namespace: fields.value("taskNamespace", "a string")?,
+            run_at: run_at.filter(|&millis| millis > 0).map(Timestamp::from_millis),
+            namespace: namespace.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()),
             name,
         }))
     }
@@ -226,9 +228,10 @@ mod tests {
             r#"{"timestamp":1,"id":[],"taskData":" {\"n\":1}\r\n","taskClass":" t "}"#,
             "\u{feff}\r\n{\r\n\"TaskClass\": \"t\",\r\n\"TaskData\": {\"n\":1}\r\n}\r\n",
             r#"{"task_class":"t","task_data":{"n":1},"task_id":null,"task_key":null}"#,
-            r#"{"taskClass":"t","taskData":{"n":1},"taskId":""}"#,
+            r#"{"taskClass":"t","taskData":{"n":1},"taskId":"","taskRunAt":0,"taskNamespace":""}"#,
         ] {
-            let Submission { name, arguments, key, .. } = read(body);
+            let Submission { name, arguments, key, run_at, namespace, .. } = read(body);
+            assert_eq!((run_at, namespace), (None, None), "{body}");
             assert_eq!((&*name, &*arguments, key), ("t", &br#"{"n":1}"#[..], None), "{body}");
         }
         assert_eq!(read(r#"{"taskClass":"t","taskData":null}"#).arguments, "{}");

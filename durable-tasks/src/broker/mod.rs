@@ -115,7 +115,7 @@ pub trait Broker: Send + Sync + 'static {
     /// Hands this node's partitions to the rest of the group. Nothing is received after it.
     async fn leave(&self) {}
 
-    /// Reads the whole group's progress, in any order.
+    /// Reads the whole group's progress, in any order. It fails if any partition can't be read.
     async fn partitions(&self) -> Result<Vec<Partition>, StoreError>;
 
     /// Leaves the group, and lets go of connections and threads. Nothing is called after it.

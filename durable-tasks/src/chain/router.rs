@@ -103,9 +103,11 @@ impl Chain {
         self: &Arc<Self>,
         insert: Insert,
         order: Order,
+        id_was_given: bool,
     ) -> impl Future<Output = Result<Placed, StoreError>> + use<> {
         let (reply, answer) = oneshot::channel();
-        self.journey(order, |placed| drop(reply.send(placed))).begin(insert);
+        Journey { id_was_given, ..self.journey(order, |placed| drop(reply.send(placed))) }
+            .begin(insert);
         async {
             answer.await.unwrap_or_else(|_| Err(StoreError::unavailable("the store is closed")))
         }
@@ -122,7 +124,7 @@ impl Chain {
         async move {
             let _owed = owed;
             loop {
-                match chain.offer(insert.clone(), order).await {
+                match chain.offer(insert.clone(), order, false).await {
                     Err(error) if error.kind() != StoreErrorKind::TooLarge => {}
                     placed => return placed,
                 }

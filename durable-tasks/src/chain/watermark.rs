@@ -20,20 +20,27 @@ pub(super) struct Watermark {
     ahead: Option<(Instant, Vec<Partition>)>,
     /// All that was sent before the first time had been acknowledged by the second.
     passed: Option<(Instant, Instant)>,
+    last_asked_at: Option<Instant>,
 }
 
 impl Watermark {
     pub fn advance(&mut self, asked_at: Instant, partitions: Vec<Partition>) -> Backlog {
         let messages = partitions.iter().map(|it| it.end.saturating_sub(it.acknowledged)).sum();
+        let waited =
+            |since| Backlog { messages, waited: asked_at.saturating_duration_since(since) };
+        // Readings can overtake each other.
+        if self.last_asked_at.is_some_and(|last| asked_at < last) {
+            return waited(self.ahead.as_ref().map_or(asked_at, |(since, _)| *since));
+        }
+        self.last_asked_at = Some(asked_at);
         if let Some((since, ends)) = &self.ahead {
             let now: HashMap<_, _> = partitions.iter().map(|it| (&it.name, it)).collect();
-            // One that isn't listed may be on a server that is down.
+            // A partition may have been removed, or made anew.
             let is_passed = |then: &Partition| {
-                then.acknowledged >= then.end
-                    || now.get(&then.name).is_some_and(|it| it.acknowledged >= then.end.min(it.end))
+                now.get(&then.name).is_none_or(|it| it.acknowledged >= then.end.min(it.end))
             };
             if !ends.iter().all(is_passed) {
-                return Backlog { messages, waited: asked_at.saturating_duration_since(*since) };
+                return waited(*since);
             }
             self.passed = Some((*since, Instant::now()));
         }
@@ -41,7 +48,7 @@ impl Watermark {
         if messages == 0 {
             self.passed = Some((asked_at, Instant::now()));
         }
-        Backlog { messages, waited: Duration::ZERO }
+        waited(asked_at)
     }
 
     pub fn is_drained_up_to(&self, time: Instant, known_by: Instant) -> bool {
@@ -72,8 +79,9 @@ mod tests {
         };
         assert_eq!(look(1, &[(0, 5), (0, 5)]), (10, 0, None));
         assert_eq!(look(2, &[(9, 9), (4, 6)]), (2, 1, None));
-        assert_eq!(look(3, &[(9, 9)]), (0, 2, None));
         assert_eq!(look(4, &[(9, 12), (5, 7)]), (5, 0, Some(1)));
+        assert_eq!(look(3, &[(9, 10), (6, 6)]), (1, 0, Some(1)));
+        assert_eq!(look(2, &[(9, 9), (6, 6)]), (0, 0, Some(1)));
         assert_eq!(look(5, &[(12, 12), (7, 7)]), (0, 0, Some(5)));
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::Future;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Runtime;
 use super::results::{Mailbox, Verdict};
@@ -151,8 +152,13 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
+    /// For a task that is being submitted.
     pub fn new(runtime: Runtime, id: TaskId) -> Self {
-        Self { mailbox: runtime.node.results.open(id), runtime }
+        Self { mailbox: runtime.node.results.open(id, Some(Instant::now())), runtime }
+    }
+
+    pub fn by_id(runtime: Runtime, id: TaskId) -> Self {
+        Self { mailbox: runtime.node.results.open(id, None), runtime }
     }
 
     /// The task can't be found until this transaction, on this kind of database, has committed.

@@ -5,11 +5,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
 
 use super::pool::{Moves, Pool};
 use super::rejection::RejectionHandler;
 use super::results::Results;
+use super::services::DeadLetters;
 use super::services::shutdown::Shutdown;
 use super::settings::Settings;
 use crate::alert::{AlertKind, Outbox, Tally};
@@ -36,8 +36,7 @@ pub(crate) struct Node {
     /// One for each sink of alerts.
     pub outboxes: Vec<Arc<Outbox>>,
     pub tally: Tally,
-    /// A store has notes of dead letters that are to be published.
-    pub dead_letters_due: Notify,
+    pub dead_letters: Arc<DeadLetters>,
     pub last_rejection: Mutex<Option<Instant>>,
     pub shutdown: Shutdown,
 }

@@ -52,6 +52,8 @@ pub(crate) struct Mailbox {
     verdict: Mutex<Option<Verdict>>,
     filled: Notify,
     pub transaction: Mutex<Option<Transaction>>,
+    /// `None` if it was opened with only an id.
+    submitted_at: Option<Instant>,
 }
 
 impl Mailbox {
@@ -108,12 +110,13 @@ impl Watch {
 }
 
 impl Results {
-    pub fn open(&self, id: TaskId) -> Arc<Mailbox> {
+    pub fn open(&self, id: TaskId, submitted_at: Option<Instant>) -> Arc<Mailbox> {
         let mut mailboxes = lock(&self.mailboxes);
         mailboxes.opened += 1;
         let key = (id, mailboxes.opened);
         let (verdict, transaction) = Default::default();
-        let mailbox = Arc::new(Mailbox { key, verdict, filled: Notify::new(), transaction });
+        let mailbox =
+            Arc::new(Mailbox { key, verdict, filled: Notify::new(), transaction, submitted_at });
         mailboxes.all.insert(key, Arc::clone(&mailbox));
         mailbox
     }
@@ -164,6 +167,10 @@ impl Results {
         if let Some(watch) = lock(&self.mailboxes).awaited.get_mut(&key) {
             watch.missing_since = None;
         }
+    }
+
+    pub fn submitted_at(&self, key: MailboxKey) -> Option<Instant> {
+        lock(&self.mailboxes).all.get(&key)?.submitted_at
     }
 
     pub fn transaction_of(&self, key: MailboxKey) -> Option<Transaction> {

@@ -77,6 +77,9 @@ pub(super) fn explain(error: &KafkaError, topic: &str) -> StoreError {
                  to a node that runs tasks"
             ))
         }
+        Some(Code::Authentication) => StoreError::misconfigured(
+            "the credentials were refused; check the user and the password",
+        ),
         Some(Code::GroupAuthorizationFailed) => StoreError::misconfigured(
             "the user may not use the group; grant Read on it, or name another with ?group=",
         ),

@@ -1,6 +1,7 @@
 //! Apache Kafka, through librdkafka.
 
 mod error;
+mod observer;
 mod producer;
 mod reader;
 mod settings;
@@ -11,14 +12,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset};
 use tokio::sync::oneshot;
 
-use self::error::{Complaints, explain, in_glances};
+use self::observer::Observer;
 use self::producer::{Layout, Producer};
 use self::reader::Command;
-use self::settings::{Settings, unusable};
+use self::settings::Settings;
 use super::address::{Address, Grammar, client_timeout};
 use super::{Broker, Delivery, Partition, Portion, Role, Topic};
 use crate::store::{StoreError, StoreErrorKind};
@@ -39,12 +39,10 @@ struct Clients {
     producer_config: ClientConfig,
     consumer_config: ClientConfig,
     producer: Mutex<Arc<Producer>>,
-    /// Reads the group's offsets without joining it.
-    observer: Mutex<Option<BaseConsumer<Complaints>>>,
+    /// These two are made when they are first needed, which on a node that only submits may be never.
+    observer: Mutex<Option<Observer>>,
     reader: Mutex<Option<Sender<Command>>>,
 }
-
-impl ConsumerContext for Complaints {}
 
 impl Kafka {
     pub fn new(url: &str) -> Result<Self, StoreError> {
@@ -69,37 +67,25 @@ impl Clients {
     }
 
     /// Blocks.
-    fn committed(&self, partitions: &[i32]) -> Result<TopicPartitionList, StoreError> {
-        let mut observer = lock(&self.observer);
-        let observer = match &mut *observer {
-            Some(observer) => observer,
-            none => none.insert(
-                self.consumer_config
-                    .create_with_context(Complaints::default())
-                    .map_err(|it| unusable(&it))?,
-            ),
-        };
-        let (topic, mut wanted) = (&self.address.topic, TopicPartitionList::new());
-        for &partition in partitions {
-            wanted.add_partition(topic, partition);
+    fn observe<T>(
+        &self,
+        look: impl FnOnce(&Observer) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
+        match &mut *lock(&self.observer) {
+            Some(observer) => look(observer),
+            none => look(none.insert(Observer::new(
+                &self.consumer_config,
+                &self.address.topic,
+                self.timeout,
+            )?)),
         }
-        in_glances(self.timeout, |wait| {
-            let committed = observer.committed_offsets(wanted.clone(), wait).and_then(|all| {
-                all.elements().iter().try_for_each(|partition| partition.error())?;
-                Ok(all)
-            });
-            // These queue up until they are polled. One may say why there was no answer.
-            let errors = std::iter::from_fn(|| observer.poll(Duration::ZERO)?.err());
-            let errors = errors.map(|error| explain(&error, topic));
-            let refusal = errors.filter(|it| it.kind() == StoreErrorKind::Misconfigured).last();
-            committed.map_err(|error| refusal.unwrap_or_else(|| explain(&error, topic)))
-        })
     }
 
     /// Blocks.
     fn partitions(&self) -> Result<Vec<Partition>, StoreError> {
         let (producer, topic) = (self.producer()?, &self.address.topic);
-        let committed = self.committed(&producer.layout(topic)?.partitions)?;
+        let ids = producer.layout(topic)?.partitions;
+        let committed = self.observe(|observer| observer.committed(&ids))?;
         let mut partitions = Vec::new();
         for partition in committed.elements() {
             let (first, end) = producer.offsets(topic, partition.partition())?;
@@ -177,8 +163,11 @@ impl Broker for Kafka {
                 observer,
                 reader,
             };
+            let try_the_rights = |observer: &Observer| {
+                observer.committed(&partitions).and_then(|_| observer.try_reading(&partitions))
+            };
             // A new cluster takes a while to set its groups up, which is no reason to fail.
-            match role.receives.then(|| clients.committed(&partitions)) {
+            match role.receives.then(|| clients.observe(try_the_rights)) {
                 Some(Err(error)) if error.kind() == StoreErrorKind::Misconfigured => {
                     Err(StoreError::misconfigured(format!("for the group {group:?}, {error}")))
                 }

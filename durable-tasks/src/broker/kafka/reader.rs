@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{BorrowedMessage, Message};
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 use tokio::sync::oneshot;
@@ -19,7 +19,7 @@ use tokio::sync::oneshot;
 use super::error::{Complaints, explain};
 use super::settings::unusable;
 use crate::broker::{Delivery, Portion};
-use crate::store::{StoreError, StoreErrorKind};
+use crate::store::StoreError;
 use crate::sync::lock;
 
 /// How long the consumer may go unpolled, which is how long the group may have to wait for it.
@@ -203,13 +203,20 @@ impl Reader {
             }
             Some(Err(error)) => {
                 self.is_spent = self.consumer.client().fatal_error().is_some();
-                let error = explain(&error, &self.topic);
                 // A broken connection is librdkafka's to mend. It may be to one server of many.
-                let is_passing = error.kind() == StoreErrorKind::Unavailable && !self.is_spent;
+                let is_passing = matches!(
+                    error.rdkafka_error_code(),
+                    Some(
+                        Code::BrokerTransportFailure
+                            | Code::AllBrokersDown
+                            | Code::Resolve
+                            | Code::OperationTimedOut
+                    )
+                );
                 if is_passing && self.consumer.assignment().is_ok_and(|it| it.count() > 0) {
                     return Ok(false);
                 }
-                Err(error)
+                Err(explain(&error, &self.topic))
             }
             None => Ok(false),
         }

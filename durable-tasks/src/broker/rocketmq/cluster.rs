@@ -1,13 +1,16 @@
-//! The requests that a node makes of the name servers and the brokers, other than sends.
+//! The requests that a node makes of the brokers, other than sends.
 //!
 //! The client's own consumers can't be used. They commit without waiting for an answer, and when a
 //! queue leaves them, they write back the offset that they last knew, however old.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rocketmq_client_rust::{ClientConfig, ClientInstanceHandle, ClientRpcHook, ClientRuntime};
+use bytes::Bytes;
+use rocketmq_client_rust::{
+    ClientConfig, ClientError, ClientInstanceHandle, ClientRpcHook, ClientRuntime,
+};
 use rocketmq_model::common::consumer::consume_from_where::ConsumeFromWhere;
 use rocketmq_model::common::message::message_ext::MessageExt;
 use rocketmq_model::common::message::message_queue::MessageQueue;
@@ -32,12 +35,12 @@ use rocketmq_protocol::protocol::heartbeat::producer_data::ProducerData;
 use rocketmq_protocol::protocol::heartbeat::subscription_data::SubscriptionData;
 use rocketmq_protocol::protocol::remoting_command::RemotingCommand;
 
-use super::error::{cannot_start, explain, refusal};
+use super::error::{cannot_start, explain, refusal, unreadable};
+use super::routes::Masters;
 use crate::store::StoreError;
+use crate::sync::lock;
 
 pub(super) const PRODUCER_GROUP: &str = "durable-tasks";
-const MASTER: u64 = 0;
-const MAY_READ: u32 = 4;
 const PULL_BYTES: i32 = 256 << 10;
 
 /// One queue of the topic.
@@ -45,27 +48,21 @@ const PULL_BYTES: i32 = 256 << 10;
 pub(super) struct Queue {
     pub broker: String,
     pub id: i32,
-    /// Of the broker's master.
-    pub address: String,
-}
-
-pub(super) struct Route {
-    /// In the same order on every node.
-    pub queues: Vec<Queue>,
-    pub masters: Vec<String>,
 }
 
 pub(super) struct Cluster {
     pub runtime: Arc<ClientRuntime>,
     pub config: ClientConfig,
     pub signer: Option<Arc<ClientRpcHook>>,
+    pub name_servers: Vec<String>,
+    pub masters: Mutex<Masters>,
     pub topic: String,
     pub group: String,
     /// Tells this node from the rest of its group.
     pub member: String,
     pub timeout: Duration,
     /// A handle makes one request at a time. All of them share the same connections.
-    pub idle_handles: std::sync::Mutex<Vec<ClientInstanceHandle>>,
+    pub idle_handles: Mutex<Vec<ClientInstanceHandle>>,
 }
 
 /// Goes back to the idle ones when it is dropped.
@@ -73,19 +70,16 @@ struct Handle<'a>(Option<ClientInstanceHandle>, &'a Cluster);
 
 impl Drop for Handle<'_> {
     fn drop(&mut self) {
-        crate::sync::lock(&self.1.idle_handles).extend(self.0.take());
+        lock(&self.1.idle_handles).extend(self.0.take());
     }
 }
 
 impl Cluster {
     async fn call<T>(
         &self,
-        request: impl AsyncFnOnce(
-            &ClientInstanceHandle,
-            u64,
-        ) -> Result<T, rocketmq_client_rust::ClientError>,
+        request: impl AsyncFnOnce(&ClientInstanceHandle, u64) -> Result<T, ClientError>,
     ) -> Result<T, StoreError> {
-        let idle = crate::sync::lock(&self.idle_handles).pop();
+        let idle = lock(&self.idle_handles).pop();
         let mut guard = Handle(None, self);
         let handle = guard.0.insert(match idle {
             Some(handle) => handle,
@@ -99,19 +93,17 @@ impl Cluster {
         Box::pin(request(handle, timeout)).await.map_err(|error| explain(&error))
     }
 
-    async fn invoke(
+    pub async fn exchange(
         &self,
         address: &str,
         request: RemotingCommand,
     ) -> Result<RemotingCommand, StoreError> {
         let address = address.into();
-        let response = self
-            .call(async |it, timeout| it.invoke_remoting(&address, request, timeout).await)
-            .await?;
-        match ResponseCode::from(response.code()) {
-            ResponseCode::Success => Ok(response),
-            _ => Err(refusal(response.code(), response.remark().map_or("", |it| it.as_str()))),
-        }
+        self.call(async |it, timeout| it.invoke_remoting(&address, request, timeout).await).await
+    }
+
+    async fn invoke(&self, broker: &str, request: RemotingCommand) -> Result<Bytes, StoreError> {
+        body_of(&self.exchange(&self.address_of(broker)?, request).await?)
     }
 
     pub async fn start(&self) -> Result<(), StoreError> {
@@ -119,62 +111,15 @@ impl Cluster {
     }
 
     pub async fn stop(&self) {
-        let handles = std::mem::take(&mut *crate::sync::lock(&self.idle_handles));
+        let handles = std::mem::take(&mut *lock(&self.idle_handles));
         for handle in handles {
             handle.shutdown_owned().await;
         }
     }
 
-    pub async fn route(&self, topic: &str) -> Result<Route, StoreError> {
-        let Some(route) =
-            self.call(async |it, timeout| it.topic_route(topic, timeout).await).await?
-        else {
-            return Err(self.why_no_route(topic).await);
-        };
-        let (mut queues, mut masters) = (Vec::new(), Vec::new());
-        for broker in &route.broker_datas {
-            let Some(address) = broker.broker_addrs().get(&MASTER).map(ToString::to_string) else {
-                continue;
-            };
-            let its = route.queue_datas.iter().filter(|it| it.broker_name == *broker.broker_name());
-            for id in its
-                .filter(|it| it.perm & MAY_READ != 0)
-                .flat_map(|it| (0..).take(it.read_queue_nums as usize))
-            {
-                queues.push(Queue {
-                    broker: broker.broker_name().to_string(),
-                    id,
-                    address: address.clone(),
-                });
-            }
-            masters.push(address);
-        }
-        queues.sort();
-        if masters.is_empty() {
-            return Err(StoreError::unavailable(format!(
-                "no master has the topic {topic}; start one"
-            )));
-        }
-        Ok(Route { queues, masters })
-    }
-
-    /// A name server forgets a topic as soon as its brokers are down.
-    async fn why_no_route(&self, topic: &str) -> StoreError {
-        match self.call(async |it, timeout| it.broker_cluster_info(timeout).await).await {
-            Ok(cluster) if cluster.broker_addr_table.iter().any(|brokers| !brokers.is_empty()) => {
-                StoreError::misconfigured(format!(
-                    "the topic {topic} doesn't exist on any broker that is up; create it, or \
-                     correct the URL"
-                ))
-            }
-            Ok(_) => StoreError::unavailable("the name server knows no broker; start one"),
-            Err(error) => error,
-        }
-    }
-
     /// With `joins`, it makes this node a member of the group. Without, it only shows that the
     /// broker answers, and takes the credentials.
-    pub async fn heartbeat(&self, address: &str, joins: bool) -> Result<(), StoreError> {
+    pub async fn heartbeat(&self, broker: &str, joins: bool) -> Result<(), StoreError> {
         let subscription = SubscriptionData {
             topic: self.topic.as_str().into(),
             sub_string: "*".into(),
@@ -201,40 +146,37 @@ impl Cluster {
             RequestCode::HeartBeat,
             HeartbeatRequestHeader::default(),
         );
-        self.invoke(address, request.set_body(serde_json::to_vec(&heartbeat).unwrap_or_default()))
+        self.invoke(broker, request.set_body(serde_json::to_vec(&heartbeat).unwrap_or_default()))
             .await
             .map(drop)
     }
 
     /// Whether the broker says that it acknowledges a message that is only in its own memory.
-    pub async fn acknowledges_early(&self, address: &str) -> bool {
+    pub async fn acknowledges_early(&self, broker: &str) -> bool {
         let request = RemotingCommand::create_remoting_command(RequestCode::GetBrokerConfig);
-        let Ok(response) = self.invoke(address, request).await else { return false };
-        let settings = String::from_utf8_lossy(response.body().map_or(&[], |it| it));
+        let Ok(settings) = self.invoke(broker, request).await else { return false };
+        let settings = String::from_utf8_lossy(&settings);
         let has = |setting| settings.lines().any(|line| line == setting);
-        has("flushDiskType=ASYNC_FLUSH")
-            && has("brokerRole=ASYNC_MASTER")
-            && !has("enableDLegerCommitLog=true")
+        // From version 5, a synchronous master counts itself among the replicas that it waits for.
+        let waits_for_a_slave = has("brokerRole=SYNC_MASTER") && !has("inSyncReplicas=1")
+            || has("allAckInSyncStateSet=true")
+            || has("enableDLegerCommitLog=true");
+        has("flushDiskType=ASYNC_FLUSH") && !waits_for_a_slave
     }
 
-    pub async fn members(&self, address: &str) -> Result<Vec<String>, StoreError> {
+    pub async fn members(&self, broker: &str) -> Result<Vec<String>, StoreError> {
         let header = GetConsumerListByGroupRequestHeader {
             consumer_group: self.group.as_str().into(),
             rpc: None,
         };
         let request =
             RemotingCommand::create_request_command(RequestCode::GetConsumerListByGroup, header);
-        let response = self.invoke(address, request).await?;
         let list: GetConsumerListByGroupResponseBody =
-            serde_json::from_slice(response.body().map_or(&[], |it| it)).map_err(|_| {
-                StoreError::unavailable(
-                    "its list of the group's members can't be read; see its log",
-                )
-            })?;
+            serde_json::from_slice(&self.invoke(broker, request).await?).map_err(unreadable)?;
         Ok(list.consumer_id_list.iter().map(ToString::to_string).collect())
     }
 
-    pub async fn unregister(&self, address: &str) -> Result<(), StoreError> {
+    pub async fn unregister(&self, broker: &str) -> Result<(), StoreError> {
         let header = UnregisterClientRequestHeader {
             client_id: self.member.as_str().into(),
             producer_group: None,
@@ -242,7 +184,7 @@ impl Cluster {
             rpc_request_header: None,
         };
         self.invoke(
-            address,
+            broker,
             RemotingCommand::create_request_command(RequestCode::UnregisterClient, header),
         )
         .await
@@ -255,6 +197,7 @@ impl Cluster {
 
     /// Takes or renews the lock, and says whether this node has it. It lasts a minute.
     pub async fn lock(&self, queue: &Queue) -> Result<bool, StoreError> {
+        let address = self.address_of(&queue.broker)?;
         let request = LockBatchRequestBody {
             consumer_group: Some(self.group.as_str().into()),
             client_id: Some(self.member.as_str().into()),
@@ -262,7 +205,7 @@ impl Cluster {
             mq_set: HashSet::from([self.named(queue)]),
         };
         let locked =
-            self.call(async |it, timeout| it.lock_batch_mq(&queue.address, request, timeout).await);
+            self.call(async |it, timeout| it.lock_batch_mq(&address, request, timeout).await);
         Ok(!locked.await?.is_empty())
     }
 
@@ -273,12 +216,13 @@ impl Cluster {
             only_this_broker: true,
             mq_set: HashSet::from([self.named(queue)]),
         };
-        let address = queue.address.as_str().into();
+        let address = self.address_of(&queue.broker)?.into();
         self.call(async |it, timeout| it.unlock_batch_mq(&address, request, timeout).await).await
     }
 
     /// Zero for a group that has committed nothing.
     pub async fn committed(&self, queue: &Queue) -> Result<i64, StoreError> {
+        let address = self.address_of(&queue.broker)?;
         let header = QueryConsumerOffsetRequestHeader {
             consumer_group: self.group.as_str().into(),
             topic: self.topic.as_str().into(),
@@ -287,7 +231,7 @@ impl Cluster {
             topic_request_header: None,
         };
         self.call(async |it, timeout| {
-            match it.query_consumer_offset(&queue.address, header, timeout).await {
+            match it.query_consumer_offset(&address, header, timeout).await {
                 Err(error)
                     if error.broker_response_code() == Some(ResponseCode::QueryNotFound as i32) =>
                 {
@@ -307,14 +251,14 @@ impl Cluster {
             commit_offset: offset,
             topic_request_header: None,
         };
-        let address = queue.address.as_str().into();
+        let address = self.address_of(&queue.broker)?.into();
         self.call(async |it, timeout| it.update_consumer_offset(&address, header, timeout).await)
             .await
     }
 
     /// The offset that the next message will have.
     pub async fn end(&self, queue: &Queue) -> Result<i64, StoreError> {
-        let (address, queue) = (&queue.address, self.named(queue));
+        let (address, queue) = (&self.address_of(&queue.broker)?, self.named(queue));
         self.call(async |it, timeout| it.max_offset(address, &queue, timeout).await).await
     }
 
@@ -333,6 +277,7 @@ impl Cluster {
         messages: i32,
         wait: Duration,
     ) -> Result<PullOutcome<MessageExt>, StoreError> {
+        let address = self.address_of(&queue.broker)?;
         let wait = u64::try_from(wait.as_millis()).unwrap_or_default();
         let header = PullMessageRequestHeader {
             consumer_group: self.group.as_str().into(),
@@ -349,8 +294,15 @@ impl Cluster {
         };
         // A broker looks for requests whose wait is over only every 5 s.
         self.call(async |it, timeout| {
-            it.pull_outcome_from_broker(&queue.address, header, timeout + wait * 2).await
+            it.pull_outcome_from_broker(&address, header, timeout + wait * 2).await
         })
         .await
+    }
+}
+
+pub(super) fn body_of(response: &RemotingCommand) -> Result<Bytes, StoreError> {
+    match ResponseCode::from(response.code()) {
+        ResponseCode::Success => Ok(response.body().cloned().unwrap_or_default()),
+        _ => Err(refusal(response.code(), response.remark().map_or("", |it| it.as_str()))),
     }
 }

@@ -1,5 +1,7 @@
 //! What RocketMQ's errors mean to the chain.
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use rocketmq_client_rust::ClientError;
 use rocketmq_protocol::code::response_code::ResponseCode;
 
@@ -48,4 +50,27 @@ pub(super) fn cannot_start(error: impl std::fmt::Display) -> StoreError {
     StoreError::misconfigured(format!(
         "its client can't start ({error}); check the hosts in the URL, and the limit on threads"
     ))
+}
+
+pub(super) fn unreadable(_: impl std::error::Error) -> StoreError {
+    StoreError::unavailable("its answer can't be read; check that it is a RocketMQ server")
+}
+
+/// One server that answers is enough. Failing that, a refusal says more than a silence.
+pub(super) async fn first_success<T>(
+    requests: impl IntoIterator<Item = impl Future<Output = Result<T, StoreError>>>,
+) -> Result<T, StoreError> {
+    let mut requests = FuturesUnordered::from_iter(requests);
+    let mut failure = StoreError::unavailable("the topic has no queue; give it some");
+    let mut is_a_refusal = false;
+    while let Some(answer) = requests.next().await {
+        match answer {
+            Ok(answer) => return Ok(answer),
+            Err(_) if is_a_refusal => {}
+            Err(error) => {
+                (is_a_refusal, failure) = (error.kind() == StoreErrorKind::Misconfigured, error)
+            }
+        }
+    }
+    Err(failure)
 }

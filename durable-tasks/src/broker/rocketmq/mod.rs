@@ -2,8 +2,10 @@
 
 mod cluster;
 mod error;
+mod held;
 mod producer;
 mod reader;
+mod routes;
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -16,11 +18,11 @@ use rocketmq_client_rust::{
     DefaultMQProducer, SessionCredentials, TelemetryHandle,
 };
 use rocketmq_runtime::{ChildServiceContext, RuntimeConfig, RuntimeOwner};
-use tokio::sync::{RwLock, mpsc, oneshot};
+use tokio::sync::{RwLock, oneshot};
 
 use self::cluster::{Cluster, PRODUCER_GROUP, Queue};
-use self::error::cannot_start;
-use self::reader::Command;
+use self::error::{cannot_start, first_success};
+use self::reader::Reader;
 use super::address::{Address, Grammar, LONGEST_GROUP, client_timeout, is_a_name};
 use super::{Broker, Delivery, Partition, Portion, Role, Topic};
 use crate::record::TaskId;
@@ -42,7 +44,7 @@ struct Client {
     owner: Mutex<Option<RuntimeOwner>>,
     context: ChildServiceContext,
     shared: Arc<Shared>,
-    reader: OnceLock<mpsc::UnboundedSender<Command>>,
+    reader: OnceLock<Arc<Reader>>,
 }
 
 struct Shared {
@@ -92,6 +94,8 @@ impl Client {
             namesrv_addr: Some(address.hosts.join(";").into()),
             instance_name: member.as_str().into(),
             poll_name_server_interval: ROUTE_PERIOD_MILLIS,
+            // Keeps sends away from a broker that has failed one.
+            send_latency_enable: true,
             ..ClientConfig::default()
         };
         let signer = address.credentials.as_ref().map(|(access_key, secret_key)| {
@@ -101,7 +105,6 @@ impl Client {
         let mut producer = DefaultMQProducer::builder(Arc::clone(&runtime))
             .client_config(config.clone())
             .producer_group(PRODUCER_GROUP)
-            .send_msg_timeout(timeout.as_millis().try_into().unwrap_or(u32::MAX))
             .retry_another_broker_when_not_store_ok(true);
         if let Some(signer) = &signer {
             producer = producer.rpc_hook(Arc::clone(signer));
@@ -111,6 +114,8 @@ impl Client {
             runtime,
             config,
             signer,
+            name_servers: address.hosts.clone(),
+            masters: Mutex::default(),
             topic,
             group,
             member,
@@ -145,15 +150,6 @@ impl Client {
         });
         answer.await.unwrap_or_else(|_| Err(ended()))
     }
-
-    async fn ask<T>(
-        &self,
-        command: impl FnOnce(oneshot::Sender<Result<T, StoreError>>) -> Command,
-    ) -> Result<T, StoreError> {
-        let (reply, answer) = oneshot::channel();
-        let _ = self.reader.get().ok_or_else(ended)?.send(command(reply));
-        answer.await.unwrap_or_else(|_| Err(ended()))
-    }
 }
 
 impl Drop for Client {
@@ -166,20 +162,33 @@ fn ended() -> StoreError {
     StoreError::unavailable("its client has ended; restart the node").in_doubt(true)
 }
 
-/// One broker that answers is enough. Otherwise, a refusal says more than a silence.
-fn any_of(answers: Vec<Result<(), StoreError>>) -> Result<(), StoreError> {
-    let rank = |answer: &Result<(), StoreError>| match answer {
-        Ok(()) => 0,
-        Err(error) if error.kind() == crate::store::StoreErrorKind::Misconfigured => 1,
-        Err(_) => 2,
-    };
-    answers.into_iter().min_by_key(rank).unwrap_or(Ok(()))
+async fn check(cluster: &Cluster) -> Result<(), StoreError> {
+    cluster.refresh_route().await?;
+    first_success(cluster.brokers().iter().map(|broker| cluster.heartbeat(broker, false))).await
 }
 
-async fn check(cluster: &Cluster) -> Result<Vec<Queue>, StoreError> {
-    let route = cluster.route(&cluster.topic).await?;
-    any_of(join_all(route.masters.iter().map(|master| cluster.heartbeat(master, false))).await)?;
-    Ok(route.queues)
+async fn check_durability(cluster: &Cluster, label: &str) {
+    if join_all(cluster.brokers().iter().map(|it| cluster.acknowledges_early(it)))
+        .await
+        .contains(&true)
+    {
+        tracing::warn!(
+            store = label,
+            "a broker acknowledges what it hasn't flushed, so losing its power loses tasks; set \
+             flushDiskType=SYNC_FLUSH, or brokerRole=SYNC_MASTER and inSyncReplicas=2"
+        );
+    }
+}
+
+/// A pull needs every right that a member does, and joins nothing.
+async fn check_reading(cluster: &Cluster) -> Result<(), StoreError> {
+    let mut queues = cluster.queues();
+    queues.dedup_by(|one, other| one.broker == other.broker);
+    let pull = async |queue| cluster.first_kept(queue, cluster.committed(queue).await?).await;
+    let failure = |error: StoreError| {
+        StoreError::new(error.kind(), format!("for the group {:?}, {error}", cluster.group))
+    };
+    first_success(queues.iter().map(pull)).await.map(drop).map_err(failure)
 }
 
 async fn partition(cluster: &Cluster, queue: Queue) -> Result<Partition, StoreError> {
@@ -216,41 +225,22 @@ impl Broker for RocketMq {
         let opening = self.client()?.run(|shared| {
             Box::pin(async move {
                 let cluster = &shared.cluster;
-                let mut queues = check(cluster).await?;
-                queues.dedup_by(|one, other| one.broker == other.broker);
-                if join_all(queues.iter().map(|it| cluster.acknowledges_early(&it.address)))
-                    .await
-                    .contains(&true)
-                {
-                    tracing::warn!(
-                        store = label,
-                        "a broker acknowledges what it hasn't flushed, so losing its power loses \
-                         tasks; set flushDiskType=SYNC_FLUSH, or make it a SYNC_MASTER"
-                    );
+                check(cluster).await?;
+                if role.receives {
+                    check_reading(cluster).await?;
                 }
-                if !role.receives {
-                    return Ok(());
+                if let Some(topic) = dead_letter_topic.filter(|_| role.receives) {
+                    cluster.masters_of(&topic).await?;
                 }
-                if let Some(topic) = dead_letter_topic {
-                    cluster.route(&topic).await?;
-                }
-                // A pull needs every right that a member does, and joins nothing.
-                let pull = async |queue| {
-                    cluster.first_kept(queue, cluster.committed(queue).await?).await.map(drop)
-                };
-                let group = &cluster.group;
-                any_of(join_all(queues.iter().map(pull)).await).map_err(|error| {
-                    StoreError::new(error.kind(), format!("for the group {group:?}, {error}"))
-                })
+                check_durability(cluster, &label).await;
+                Ok(())
             })
         });
         opening.await
     }
 
     async fn check(&self) -> Result<(), StoreError> {
-        self.client()?
-            .run(|shared| Box::pin(async move { check(&shared.cluster).await.map(drop) }))
-            .await
+        self.client()?.run(|shared| Box::pin(async move { check(&shared.cluster).await })).await
     }
 
     async fn send(&self, topic: Topic, messages: Vec<Bytes>) -> Vec<Result<(), StoreError>> {
@@ -259,7 +249,13 @@ impl Broker for RocketMq {
             let topic = self.address.name_of(topic)?.to_owned();
             let sending = self.client()?.run(|shared| {
                 Box::pin(async move {
-                    Ok(producer::send(&*shared.producer.read().await, &topic, &messages).await)
+                    Ok(producer::send(
+                        &*shared.producer.read().await,
+                        &shared.cluster,
+                        &topic,
+                        &messages,
+                    )
+                    .await)
                 })
             });
             sending.await
@@ -269,23 +265,25 @@ impl Broker for RocketMq {
 
     async fn receive(&self, portion: Portion) -> Result<Vec<Delivery>, StoreError> {
         let client = self.client()?;
-        client.reader.get_or_init(|| {
-            let (commands, received) = mpsc::unbounded_channel();
-            let reading = reader::run(Arc::clone(&client.shared.cluster), received);
-            let _ =
-                client.context.spawn_cancellable_service("durable-tasks-reader", Box::pin(reading));
-            commands
+        let reader = client.reader.get_or_init(|| {
+            let reader = Reader::new(Arc::clone(&client.shared.cluster));
+            let reading = Box::pin(Arc::clone(&reader).run());
+            let _ = client.context.spawn_cancellable_service("durable-tasks-reader", reading);
+            reader
         });
-        client.ask(|reply| Command::Receive(portion, reply)).await
+        reader.receive(portion).await
     }
 
     async fn acknowledge(&self) -> Result<(), StoreError> {
-        self.client()?.ask(Command::Acknowledge).await
+        if let Some(reader) = self.client()?.reader.get() {
+            reader.acknowledge().await;
+        }
+        Ok(())
     }
 
     async fn leave(&self) {
-        if let Ok(client) = self.client() {
-            let _ = client.ask(Command::Leave).await;
+        if let Some(reader) = self.client.get().and_then(|client| client.reader.get()) {
+            reader.leave().await;
         }
     }
 
@@ -293,8 +291,9 @@ impl Broker for RocketMq {
         let reading = self.client()?.run(|shared| {
             Box::pin(async move {
                 let cluster = &shared.cluster;
-                let queues = cluster.route(&cluster.topic).await?.queues;
-                try_join_all(queues.into_iter().map(|queue| partition(cluster, queue))).await
+                cluster.refresh_route().await?;
+                try_join_all(cluster.queues().into_iter().map(|queue| partition(cluster, queue)))
+                    .await
             })
         });
         reading.await

@@ -53,8 +53,14 @@ async fn step(node: &Node, broker: &Tier) -> Result<(), StoreError> {
     let with_origin = |it: &Delivery| Some((insert_for(node, broker, it)?, it.origin.clone()));
     let mut inserts = Vec::from_iter(deliveries.iter().filter_map(with_origin));
     drop(deliveries);
+    let mut has_warned = false;
     loop {
-        inserts = store(node, inserts).await;
+        let refusal;
+        (inserts, refusal) = store(node, inserts).await;
+        if let Some(error) = refusal.filter(|_| !has_warned) {
+            tracing::warn!(from = broker.label(), %error, "no store takes a message, so the rest wait behind it");
+            has_warned = true;
+        }
         if inserts.is_empty() {
             return broker.acknowledge().await;
         }
@@ -85,7 +91,14 @@ fn insert_for(node: &Node, broker: &Tier, delivery: &Delivery) -> Option<Insert>
             let due = task.run_at.map_or(When::NOW, When::At);
             return Some(Insert { key: task.key, due, ..insert });
         }
-        Ok(_) if broker.has_a_group_per_namespace() => return None,
+        Ok(Submission { namespace, .. }) if broker.has_a_group_per_namespace() => {
+            tracing::debug!(
+                namespace,
+                origin = delivery.origin,
+                "message left to its own namespace"
+            );
+            return None;
+        }
         Ok(_) => "it is for another namespace, whose nodes may be in the same group; leave the \
                   group out of the URL, or give each namespace a topic of its own"
             .to_owned(),
@@ -96,12 +109,16 @@ fn insert_for(node: &Node, broker: &Tier, delivery: &Delivery) -> Option<Insert>
     Some(Insert { state: lifecycle::failed_on_arrival(&reason), ..insert })
 }
 
-/// Returns those that must be sent again.
-async fn store(node: &Node, inserts: Vec<(Insert, String)>) -> Vec<(Insert, String)> {
-    let offer = |(insert, _): &(Insert, _)| node.chain.offer(insert.clone(), Order::StoresOnly);
+/// Returns those that must be sent again, and why, if a store refused one.
+async fn store(
+    node: &Node,
+    inserts: Vec<(Insert, String)>,
+) -> (Vec<(Insert, String)>, Option<StoreError>) {
+    let offer =
+        |(insert, _): &(Insert, _)| node.chain.offer(insert.clone(), Order::StoresOnly, true);
     let answers = Vec::from_iter(inserts.iter().map(offer));
     let mut arrivals = vec![0; node.chain.stores.len()];
-    let (mut again, mut failed) = (Vec::new(), Vec::new());
+    let (mut again, mut failed, mut refusal) = (Vec::new(), Vec::new(), None);
     for ((insert, origin), answer) in inserts.into_iter().zip(answers) {
         match answer.await {
             // That copy is on its way out, perhaps as this very message.
@@ -117,7 +134,10 @@ async fn store(node: &Node, inserts: Vec<(Insert, String)>) -> Vec<(Insert, Stri
             Err(error) if error.kind() == StoreErrorKind::TooLarge => {
                 again.push((stump_of(&insert, &origin, &error), origin));
             }
-            Err(_) => again.push((insert, origin)),
+            Err(error) => {
+                refusal = Some(error);
+                again.push((insert, origin));
+            }
         }
     }
 
@@ -133,7 +153,7 @@ async fn store(node: &Node, inserts: Vec<(Insert, String)>) -> Vec<(Insert, Stri
         }
     };
     futures_util::future::join_all(failed.into_iter().map(report)).await;
-    again
+    (again, refusal)
 }
 
 /// Otherwise it would block its partition for good.

@@ -36,10 +36,10 @@ pub(super) async fn run(node: Arc<Node>, source: Arc<Tier>) {
     // writes of our own keeps the two from passing tasks round for good.
     let mut emptied_at = None;
     while is_open(&node) {
-        let written = Some(source.committer.progress());
-        let end = pass(&node, &source, None, written != emptied_at).await;
-        if end == End::Emptied {
-            emptied_at = written;
+        let written = source.committer.progress();
+        let end = pass(&node, &source, None, Some(written) != emptied_at).await;
+        if let End::Emptied { own_writes } = end {
+            emptied_at = Some(written + own_writes);
         }
         let pause = if end == End::Stuck { STUCK_PAUSE } else { POLL };
         let _ = tokio::time::timeout(pause, node.pool.closed()).await;
@@ -48,7 +48,10 @@ pub(super) async fn run(node: Arc<Node>, source: Arc<Tier>) {
 
 #[derive(PartialEq)]
 pub(super) enum End {
-    Emptied,
+    /// Of all that can ever go. What can't is released again, by this many writes.
+    Emptied {
+        own_writes: u64,
+    },
     /// A tier that is up wouldn't take some of the tasks.
     Stuck,
     PutOff,
@@ -82,6 +85,7 @@ pub(super) async fn pass(
         let is_whole =
             moving.inspect_err(|error| tracing::debug!(%error, "forwarding is put off")).is_ok()
                 && pass.may_go_on();
+        let own_writes = pass.stuck.len() as u64;
         pass.release_stuck().await;
         if pass.moved > 0 {
             let (from, to) = (source.label(), destination.label());
@@ -89,7 +93,7 @@ pub(super) async fn pass(
         }
         end = match pass.has_left_some {
             true if !destination.health.is_down() => End::Stuck,
-            false if is_whole => End::Emptied,
+            false if is_whole => End::Emptied { own_writes },
             _ => End::PutOff,
         };
         if end != End::Stuck || pass.is_circular {
@@ -196,7 +200,7 @@ impl Pass<'_> {
         if self.destination.is_broker {
             let was_tried =
                 |it: &mut Record| it.state != State::default().with_status(Status::Running);
-            records.extract_if(.., was_tried).for_each(|record| self.leave(&record));
+            records.extract_if(.., was_tried).for_each(|record| self.keep(&record));
         }
         let insert = |record: &Record| {
             let weight = record.payload_len + record.output_len;
@@ -208,6 +212,13 @@ impl Pass<'_> {
             match answer.await {
                 Ok(Landed { outcome: Outcome::Inserted { .. }, .. }) => arrived.push(record),
                 Ok(_) => twinned.push(record),
+                Err(error)
+                    if self.destination.is_broker && error.kind() == StoreErrorKind::TooLarge =>
+                {
+                    let (task, id, store) = (&*record.name, record.id, self.source.label());
+                    tracing::error!(task, %id, store, %error, "only a node that has this store can run this task");
+                    self.keep(&record);
+                }
                 Err(error) => {
                     self.leave(&record);
                     if matches!(error.kind(), StoreErrorKind::Unavailable | StoreErrorKind::Full) {
@@ -281,6 +292,11 @@ impl Pass<'_> {
 
     fn leave(&mut self, record: &Record) {
         self.has_left_some = true;
+        self.keep(record);
+    }
+
+    /// For one that it is no use to try again.
+    fn keep(&mut self, record: &Record) {
         if record.state.status == Status::Running {
             let release = Set::new(Target::from(record), record.state.with_status(Status::Pending));
             self.stuck.push((release, record.payload_len));

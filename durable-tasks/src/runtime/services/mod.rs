@@ -20,10 +20,10 @@ mod watcher;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-pub(super) use self::dead_letters::NOTE as DEAD_LETTER_NOTE;
+pub(super) use self::dead_letters::{DeadLetters, NOTE as DEAD_LETTER_NOTE};
 use super::Runtime;
 use super::builder::{Blueprint, Choice};
 use super::node::Node;
@@ -143,7 +143,7 @@ async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
         results: Results::default(),
         outboxes: sinks.into_iter().map(Outbox::new).map(Arc::new).collect(),
         tally: Tally::default(),
-        dead_letters_due: Notify::new(),
+        dead_letters: Arc::default(),
         last_rejection: Mutex::default(),
         shutdown: shutdown::Shutdown::default(),
         settings,

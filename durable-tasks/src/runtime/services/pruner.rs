@@ -10,7 +10,7 @@ use crate::runtime::node::Node;
 use crate::store::{Outcome, Prune, StoreError, Survey, Write};
 
 /// Time enough for another node to read a result, and for a resent insert to find its first.
-const ALWAYS_KEPT: Duration = Duration::from_secs(30);
+pub(super) const ALWAYS_KEPT: Duration = Duration::from_secs(30);
 const PERIOD: Duration = Duration::from_secs(5);
 
 const BATCH: usize = 1000;

@@ -87,7 +87,7 @@ impl Replayer<'_> {
         for LaneSurvey { lane, first_due, due } in survey.lanes {
             if lane.name == DEAD_LETTER_NOTE {
                 if due > 0 {
-                    self.node.dead_letters_due.notify_one();
+                    self.node.dead_letters.due.notify_one();
                 }
             } else if self.node.registry.get(&lane.name).is_none() {
                 self.warn_of_unknown(lane.name, due);

@@ -94,7 +94,9 @@ pub(super) async fn run(node: &Node, movers: Vec<JoinHandle<()>>) {
     flush(node, deadline).await;
     join_all(movers).await;
     if !node.settings.submit_only {
+        let deadline = deadline.max(Instant::now() + node.settings.store_timeout);
         dead_letters::pass(node, || Instant::now() < deadline).await;
+        node.dead_letters.give_up();
     }
     let (left_in_fallbacks, unreachable_fallbacks) = empty_fallbacks(node, deadline).await;
     let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::pruner::ALWAYS_KEPT;
 use super::{POLL, in_groups};
-use crate::chain::{Found, Tier};
+use crate::chain::{Chain, Found, Tier};
 use crate::record::Record;
 use crate::runtime::handle::TaskError;
 use crate::runtime::node::Node;
@@ -13,6 +14,9 @@ use crate::store::{Filter, Query, StoreError};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
 const BATCH: usize = 250;
+/// How long another node may keep a task in its own file, if it can't have been pruned instead, and
+/// if it can.
+const PATIENCE: (Duration, Duration) = (Duration::from_secs(24 * 3600), Duration::from_secs(60));
 
 pub(super) async fn run(node: Arc<Node>) {
     loop {
@@ -92,6 +96,7 @@ async fn not_found(
     first_unread: Option<usize>,
     asked_at: Instant,
 ) -> Result<(), StoreError> {
+    let missing_since = node.results.note_missing(key);
     let transaction = node.results.transaction_of(key);
     let mut could_have_it = &node.chain.stores[..];
     let is_its =
@@ -103,10 +108,7 @@ async fn not_found(
     if first_unread.is_some_and(|position| position < could_have_it.len()) {
         return Ok(());
     }
-    // It may be in a broker, until all that was there when it went missing has come out.
-    let missing_since = node.results.note_missing(key);
-    let is_drained = |broker: &Arc<Tier>| broker.is_drained_up_to(missing_since, asked_at);
-    if transaction.is_none() && !node.chain.brokers.iter().all(is_drained) {
+    if transaction.is_none() && may_be_on_its_way(node, key, missing_since, asked_at) {
         return Ok(());
     }
     let Some(number) = transaction.and_then(|it| it.open_as) else {
@@ -121,4 +123,23 @@ async fn not_found(
     // It may have committed since the task was looked for, so the next look decides.
     node.results.note_transaction_ended(key);
     Ok(())
+}
+
+/// Whether a task that no store had at `asked_at` may yet come out of a broker.
+fn may_be_on_its_way(
+    node: &Node,
+    key: MailboxKey,
+    missing_since: Instant,
+    asked_at: Instant,
+) -> bool {
+    let Chain { stores, brokers, .. } = &*node.chain;
+    // A node that can't reach the shared store drains the broker into its own file for a while.
+    let has_a_way_round = !brokers.is_empty() && stores.iter().any(|store| !store.is_local);
+    if let Some(submitted_at) = node.results.submitted_at(key).filter(|_| has_a_way_round) {
+        let may_be_pruned = missing_since.saturating_duration_since(submitted_at) >= ALWAYS_KEPT;
+        if missing_since.elapsed() < if may_be_pruned { PATIENCE.1 } else { PATIENCE.0 } {
+            return true;
+        }
+    }
+    !brokers.iter().all(|broker| broker.is_drained_up_to(missing_since, asked_at))
 }
