@@ -3,32 +3,13 @@
 
 #![cfg(unix)]
 
-use std::fs::File;
-use std::sync::{Arc, LazyLock};
-
 use durable_tasks::{Status, durable_task};
 use serde_json::json;
 use support::backend::{leased, pending};
+use support::log::{lines_with, log};
 use support::server::Server;
 use support::web::Web;
-use support::{Backend, assert_mentions, ms, on_redis, on_sqlite, secs, until};
-use tempfile::NamedTempFile;
-
-static LOG: LazyLock<NamedTempFile> = LazyLock::new(|| {
-    let log = NamedTempFile::new().unwrap();
-    let writer = Arc::new(File::options().append(true).open(log.path()).unwrap());
-    let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    subscriber.with_ansi(false).with_writer(writer).init();
-    log
-});
-
-fn log() -> String {
-    std::fs::read_to_string(LOG.path()).unwrap()
-}
-
-fn lines_with(parts: &[&str]) -> usize {
-    log().lines().filter(|line| parts.iter().all(|part| line.contains(part))).count()
-}
+use support::{Backend, assert_mentions, ms, on_redis, on_sqlite, until};
 
 #[durable_task(max_attempts = 2, backoff = "1ms")]
 async fn charge(#[key] order: String, card: String, works: bool) -> Result<String, &'static str> {
@@ -119,27 +100,4 @@ async fn a_sink_that_fails_is_logged_once_without_its_key(backend: Backend) {
         assert_eq!(lines_with(&[&parts[..], &["can't be delivered"]].concat()), 1, "{}", log());
     }
     assert!(!log().contains("_KEY"), "{}", log());
-}
-
-support::on_each_broker!(a_broker_and_its_client_log_no_payload);
-async fn a_broker_and_its_client_log_no_payload(topic: support::Topic) {
-    log();
-    let dead_letters = topic.beside().await;
-    let backend = Backend::sqlite();
-    let url = topic.with(&format!("dead_letter_topic={}", dead_letters.name()));
-    let builder = backend.builder_without_store().store(url).store(&backend.url);
-    let tasks = builder.workers(1).queue_capacity(0).store_timeout(secs(20)).start().await.unwrap();
-    topic.send(["SECRET\u{1b}[2J"]).await;
-    let cards = ["SECRET".to_owned(), "SECRET".to_owned(), "SECRET".repeat(800_000)];
-    for handle in tasks.submit_all(cards.map(|card| charge("B".into(), card, true))).await {
-        handle.unwrap().result().await.unwrap();
-    }
-    dead_letters.take(1).await;
-    tasks.shutdown().await.unwrap();
-    assert_eq!(lines_with(&["ERROR", "kept as a failed task", topic.name(), "valid JSON"]), 1);
-    assert!(lines_with(&["WARN", &topic.url, "loses tasks"]) > 0, "{}", log());
-    // The second is how `Debug` shows those bytes.
-    for forbidden in ["SECRET", "83, 69, 67, 82, 69, 84", "\u{1b}"] {
-        assert!(!log().contains(forbidden), "{forbidden:?} in\n{}", log());
-    }
 }

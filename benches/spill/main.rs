@@ -43,7 +43,10 @@ async fn main() -> Result<()> {
 
 async fn compare(broker: &str, ours: impl Sender, bare: impl Sender) -> Result<()> {
     let (ours, bare) = (Arc::new(ours), Arc::new(bare));
-    for load in LOADS {
+    let wanted = std::env::args().nth(1).unwrap_or_default().to_lowercase();
+    let is_wanted =
+        |load: &Load| format!("{broker} {}", load.name).to_lowercase().contains(&wanted);
+    for load in LOADS.into_iter().filter(is_wanted) {
         let mut rates = [Vec::new(), Vec::new()];
         for _ in 0..WARM_UP_ROUNDS + ROUNDS {
             rates[0].push(rate(&ours, load).await?);

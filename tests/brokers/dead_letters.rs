@@ -67,7 +67,7 @@ async fn one_that_fails_while_the_broker_takes_nothing_is_published_after_a_rest
     let [kept, retried] = [1, 2].map(|n| tasks.submit(charge(n, String::new())));
     let (kept, retried) = (kept.await.unwrap(), retried.await.unwrap());
     assert!(kept.result().await.is_err() && retried.result().await.is_err());
-    until("it has been tried", async || swallowed.load(Ordering::SeqCst) > 0).await;
+    until("it has been tried", async || !swallowed.lock().unwrap().is_empty()).await;
     tasks.retry(retried.id()).await.unwrap();
     retried.result().await.unwrap();
     let stats = tasks.stats().await.unwrap();

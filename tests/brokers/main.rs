@@ -1,7 +1,6 @@
 //! Kafka and RocketMQ: their conformance, and the chain with one of them in it.
 
 #![cfg(unix)]
-#![recursion_limit = "256"]
 
 mod access;
 mod conformance;

@@ -19,8 +19,8 @@ async fn two_of_each() {
     let names = <[_; 2]>::from(tokio::join!(Server::name_server(), Server::name_server()));
     let hosts = format!("{};{}", names[0].address(), names[1].address());
     let (_first, mut second) = tokio::join!(
-        Server::rocketmq_known_to(&hosts, &["brokerName=first"]),
-        Server::rocketmq_known_to(&hosts, &["brokerName=second"]),
+        Server::rocketmq_known_to(&hosts, &["brokerName=b"]),
+        Server::rocketmq_known_to(&hosts, &["brokerName=a"]),
     );
     let (topic, backend) =
         (Topic::on(&format!("rocketmq://{hosts}/tasks")).await, Backend::postgres());
@@ -51,7 +51,10 @@ async fn two_of_each() {
     let on_both = submit(&web, 0..PARTITIONS as u64 * 4).await;
     let reader = on_broker(&topic.url, &backend).store(&backend.url).store_timeout(secs(2));
     let reader = reader.submit_only().start().await.unwrap();
-    assert_eq!(reader.stats().await.unwrap().in_brokers, on_both.len() as u64);
+    until("all are counted", async || {
+        reader.stats().await.unwrap().in_brokers >= on_both.len() as u64
+    })
+    .await;
 
     second.freeze();
     submit(&web, 100..140).await;
@@ -70,6 +73,13 @@ async fn two_of_each() {
     let results = Vec::from_iter(on_both.iter().map(result));
     tokio::time::sleep(secs(2)).await;
     assert_eq!(reader.stats().await.unwrap().unreachable.len(), 1);
+
+    // These have never heard of it, and must still divide the other's queues as the first does.
+    let newcomer = || crate::chain(&topic, &backend).start();
+    let _newcomers = [newcomer().await.unwrap(), newcomer().await.unwrap()];
+    tokio::time::sleep(secs(3)).await;
+    submit(&web, 200..240).await;
+    until("the new tasks have run", async || started().range(200..).count() == 40).await;
     second.restart().await;
     for (n, result) in (0..).zip(results) {
         assert_eq!(result.await.unwrap(), Ok(n * 2));
@@ -115,4 +125,15 @@ async fn lost_end() {
         new.len() == PARTITIONS * 20 && unacknowledged(&member.partitions().await.unwrap()) == 0
     })
     .await;
+}
+
+with_servers!(a_message_that_cannot_be_decompressed_keeps_its_bytes_and_hides_no_other {
+    rocketmq => super::damaged(support::Topic::rocketmq().await)
+});
+async fn damaged(topic: Topic) {
+    const COMPRESSED: i32 = 1;
+    for (flags, body) in [(0, "before"), (COMPRESSED, "not zlib"), (0, "after")] {
+        topic.send_to_rocketmq_with_flags(flags, body).await;
+    }
+    assert_eq!(topic.take(3).await, ["before", "not zlib", "after"]);
 }

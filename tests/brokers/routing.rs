@@ -121,9 +121,14 @@ async fn a_local_file_is_given_only_what_its_node_will_soon_run(topic: Topic) {
     let first = chain(&topic, &stuck).workers(4).shutdown_timeout(ms(0)).start().await.unwrap();
     stuck.probe.until_started(4).await;
     tokio::time::sleep(secs(1)).await;
-    let stats = first.stats().await.unwrap();
-    let taken = stats.running + stats.pending;
-    assert!(taken <= 8 && stats.in_brokers == 300 - taken, "{stats:?}");
+    let mut taken = 0;
+    until("what it took is acknowledged", async || {
+        let stats = first.stats().await.unwrap();
+        taken = stats.running + stats.pending;
+        stats.in_brokers == 300 - taken
+    })
+    .await;
+    assert!(taken <= 8, "{taken}");
     first.shutdown().await.unwrap();
 
     helper.probe.open_gate();
@@ -165,11 +170,13 @@ async fn a_node_that_only_submits_sends_its_spool_on_to_the_broker(topic: Topic)
     let cut_off = on_broker(&topic.url.replace(topic.hosts(), &nowhere), &spool).store(&spool.url);
     let cut_off = cut_off.store_timeout(secs(2)).submit_only().start().await.unwrap();
     cut_off.submit_all((0..600).map(double)).await.into_iter().for_each(|it| drop(it.unwrap()));
+    let large = cut_off.submit(measure("x".repeat(5_000_000))).await.unwrap().id();
     let later = cut_off.submit(double(600)).delay(secs(3600)).await.unwrap().id();
-    assert_eq!(cut_off.shutdown().await.unwrap().left_in_fallbacks, 601);
+    assert_eq!(cut_off.shutdown().await.unwrap().left_in_fallbacks, 602);
 
     let web = chain(&topic, &spool).submit_only().start().await.unwrap();
-    until("the spool is empty", async || web.stats().await.unwrap().by_name.is_empty()).await;
+    until("only one name is left", async || web.stats().await.unwrap().by_name.len() == 1).await;
+    spool.raw().await.until_status(large, Status::Pending).await;
     let worker = chain(&topic, &backend).start().await.unwrap();
     worker.idle().await;
     assert_eq!(backend.probe.sorted_starts(), Vec::from_iter(0..600));
@@ -219,14 +226,14 @@ async fn a_broker_that_answers_checks_but_takes_nothing_is_left_to_rest(topic: T
     let submit_until = async |sends| {
         let submitted = async || {
             web.submit(double(1)).await.unwrap();
-            swallowed.load(Ordering::SeqCst) >= sends
+            swallowed.lock().unwrap().len() >= sends
         };
         until("the broker is tried again", submitted).await;
     };
-    submit_until(2).await;
-    let resting_since = std::time::Instant::now();
     submit_until(3).await;
-    assert!(resting_since.elapsed() > secs(4), "{:?}", resting_since.elapsed());
+    // Without a rest, each would follow the deadline of the one before.
+    let times = swallowed.lock().unwrap().clone();
+    assert!(times[2] - times[1] > ms(4900), "{times:?}");
 
     swallows.store(false, Ordering::SeqCst);
     until("the broker is used again", async || {
@@ -252,4 +259,24 @@ async fn a_handle_waits_for_a_task_that_another_node_took_into_its_own_file(topi
     assert_eq!(web.result::<DoubleTask>(handle.id()).await, Err(TaskError::NotFound(handle.id())));
     switch.turn_on();
     assert_eq!(result.await.unwrap(), Ok(8));
+}
+
+on_each_broker!(handles_of_pruned_tasks_that_never_left_the_store_do_not_wait_for_the_broker);
+async fn handles_of_pruned_tasks_that_never_left_the_store_do_not_wait_for_the_broker(
+    topic: Topic,
+) {
+    // Nothing will ever drain this.
+    topic.send([message("double", 0)]).await;
+    let backend = Backend::postgres();
+    let web = backend
+        .builder()
+        .store(&topic.url)
+        .store_timeout(PATIENT)
+        .submit_only()
+        .start()
+        .await
+        .unwrap();
+    let (handle, raw) = (web.submit(double(1)).await.unwrap(), backend.raw().await);
+    raw.write(durable_tasks::store::Write::Delete((&raw.record(handle.id()).await).into())).await;
+    assert_eq!(handle.result().await, Err(TaskError::NotFound(handle.id())));
 }

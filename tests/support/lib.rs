@@ -10,6 +10,7 @@ mod docs;
 pub mod fleet;
 pub mod inbox;
 pub mod ledger;
+pub mod log;
 pub mod probe;
 pub mod proxy;
 pub mod server;

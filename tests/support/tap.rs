@@ -1,8 +1,8 @@
 //! A real store with a hook that can hold up or fail each commit, and a real broker with a hook.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use durable_tasks::broker::{self, Broker, Delivery, Partition, Portion, Role, Topic};
 use durable_tasks::store::{
@@ -74,8 +74,8 @@ pub struct BrokerTap<F> {
     before_acknowledging: F,
     /// While it is set, checks pass and sends get no answer.
     pub swallows_sends: Arc<AtomicBool>,
-    /// How many sends have been swallowed.
-    pub swallowed: Arc<AtomicUsize>,
+    /// When each was swallowed.
+    pub swallowed: Arc<Mutex<Vec<Instant>>>,
 }
 
 impl<F: Fn()> BrokerTap<F> {
@@ -110,7 +110,7 @@ impl<F: Fn() + Send + Sync + 'static> Broker for BrokerTap<F> {
 
     async fn send(&self, topic: Topic, messages: Vec<Bytes>) -> Vec<Result<(), StoreError>> {
         if self.swallows_sends.load(Ordering::SeqCst) {
-            self.swallowed.fetch_add(1, Ordering::SeqCst);
+            self.swallowed.lock().unwrap().push(Instant::now());
             return std::future::pending().await;
         }
         self.inner.send(topic, messages).await

@@ -1,6 +1,7 @@
 //! An empty topic for one test, and ways to reach behind the runtime's back.
 
 use std::io::Write;
+use std::pin::Pin;
 use std::process::{Command, Stdio};
 
 use durable_tasks::TaskId;
@@ -16,6 +17,7 @@ use rocketmq_protocol::code::request_code::RequestCode;
 use rocketmq_protocol::protocol::header::create_acl_request_header::CreateAclRequestHeader;
 use rocketmq_protocol::protocol::header::create_topic_request_header::CreateTopicRequestHeader;
 use rocketmq_protocol::protocol::header::create_user_request_header::CreateUserRequestHeader;
+use rocketmq_protocol::protocol::header::message_operation_header::send_message_request_header::SendMessageRequestHeader;
 use rocketmq_protocol::protocol::remoting_command::RemotingCommand;
 use rocketmq_runtime::RuntimeContext;
 use serde_json::json;
@@ -115,8 +117,31 @@ impl Topic {
         self.tell_rocketmq(|| request().set_body(rights.to_string())).await;
     }
 
-    /// Tells every broker.
-    async fn tell_rocketmq(&self, request: impl Fn() -> RemotingCommand) {
+    /// To the first queue.
+    pub async fn send_to_rocketmq_with_flags(&self, sys_flag: i32, body: &'static str) {
+        let header = || SendMessageRequestHeader {
+            producer_group: "tests".into(),
+            topic: self.name().into(),
+            default_topic: "TBW102".into(),
+            sys_flag,
+            ..SendMessageRequestHeader::default()
+        };
+        self.tell_rocketmq(|| {
+            RemotingCommand::create_request_command(RequestCode::SendMessage, header())
+                .set_body(body)
+        })
+        .await;
+    }
+
+    /// Boxed, because the client's futures nest past the compiler's default limit.
+    fn tell_rocketmq<'a>(
+        &'a self,
+        request: impl Fn() -> RemotingCommand + 'a,
+    ) -> Pin<Box<dyn Future<Output = ()> + 'a>> {
+        Box::pin(self.tell_every_broker(request))
+    }
+
+    async fn tell_every_broker(&self, request: impl Fn() -> RemotingCommand) {
         let context = RuntimeContext::from_current("admin").service_context("admin");
         let runtime = ClientRuntime::try_new(
             context,

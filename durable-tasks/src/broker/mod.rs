@@ -118,6 +118,7 @@ pub trait Broker: Send + Sync + 'static {
     /// Reads the whole group's progress, in any order. It fails if any partition can't be read.
     async fn partitions(&self) -> Result<Vec<Partition>, StoreError>;
 
-    /// Leaves the group, and lets go of connections and threads. Nothing is called after it.
+    /// Leaves the group, and lets go of connections and threads. It is called even if no `open` has
+    /// succeeded, and nothing is called after it.
     async fn close(&self) {}
 }

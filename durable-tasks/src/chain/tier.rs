@@ -153,8 +153,10 @@ impl Tier {
     }
 
     pub(super) async fn close(&self) {
+        // A broker's client may have started, though its servers have never answered.
+        let unopened = lock(&self.unopened).take_if(|_| self.is_broker);
         let closing = async {
-            match self.backend()? {
+            match unopened.as_ref().map_or_else(|| self.backend(), Ok)? {
                 Backend::Store(store, _) => store.close().map(Ok).await,
                 Backend::Broker(outlet) => outlet.broker.close().map(Ok).await,
             }

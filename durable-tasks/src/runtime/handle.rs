@@ -3,10 +3,9 @@
 use std::fmt;
 use std::future::Future;
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::Runtime;
-use super::results::{Mailbox, Verdict};
+use super::results::{Accepted, Mailbox, Verdict};
 use crate::error::{SHUT_DOWN, not_found};
 use crate::record::TaskId;
 use crate::task::Task;
@@ -152,13 +151,13 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    /// For a task that is being submitted.
     pub fn new(runtime: Runtime, id: TaskId) -> Self {
-        Self { mailbox: runtime.node.results.open(id, Some(Instant::now())), runtime }
+        Self { mailbox: runtime.node.results.open(id), runtime }
     }
 
-    pub fn by_id(runtime: Runtime, id: TaskId) -> Self {
-        Self { mailbox: runtime.node.results.open(id, None), runtime }
+    pub fn after(self, accepted: Accepted) -> Self {
+        let _ = self.mailbox.accepted.set(accepted);
+        self
     }
 
     /// The task can't be found until this transaction, on this kind of database, has committed.

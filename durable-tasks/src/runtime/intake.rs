@@ -13,6 +13,7 @@ use super::hold::{Call, Job, Storage};
 use super::node::Node;
 use super::pool::{Admission, Seat, Spill};
 use super::rejection::{Decision, Rejected};
+use super::results::Accepted;
 use super::services::POLL;
 use super::settings::Durability;
 use super::submit_error::{Refusal, SubmitErrorKind};
@@ -44,13 +45,13 @@ pub(super) enum Route {
 
 pub(super) enum Receipt {
     InMemory,
-    Awaited(oneshot::Receiver<Result<Placement, StoreError>>),
+    Awaited(oneshot::Receiver<Result<(Placement, Accepted), StoreError>>),
 }
 
 impl Receipt {
-    pub async fn placement(self) -> Result<Placement, Refusal> {
+    pub async fn placement(self) -> Result<(Placement, Accepted), Refusal> {
         match self {
-            Self::InMemory => Ok(Placement::Pool),
+            Self::InMemory => Ok((Placement::Pool, Accepted::OnThisChain)),
             Self::Awaited(answer) => Ok(answer.await.map_err(|_| Refusal::shut_down())??),
         }
     }
@@ -166,7 +167,7 @@ struct Sent {
 }
 
 impl Sent {
-    fn land(self, answer: Result<Placed, StoreError>) -> Result<Placement, StoreError> {
+    fn land(self, answer: Result<Placed, StoreError>) -> Result<(Placement, Accepted), StoreError> {
         let Self { node, encoded, seat, spill } = self;
         let Placed { tier, landed: Landed { outcome, resent }, sent_at } = answer.inspect_err(|error| {
             let Call { id, name, key, .. } = &encoded.call;
@@ -181,7 +182,7 @@ impl Sent {
 
         if tier.is_broker {
             log_accepted(&encoded.call, Placement::Stored);
-            return Ok(Placement::Stored);
+            return Ok((Placement::Stored, Accepted::InABrokerBy(Instant::now())));
         }
         let own_token = seat.as_ref().map(|&(_, token)| token);
         let (placement, row) = match outcome {
@@ -215,7 +216,7 @@ impl Sent {
             }
             _ => {}
         }
-        Ok(placement)
+        Ok((placement, Accepted::OnThisChain))
     }
 }
 

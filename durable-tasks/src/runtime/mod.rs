@@ -134,9 +134,7 @@ impl Runtime {
     ///
     /// Dropping the future changes nothing.
     pub async fn result<T: Task>(&self, id: TaskId) -> Result<T::Output, TaskError> {
-        TaskHandle::new::<T>(Subscription::by_id(self.clone(), id), Placement::Stored)
-            .result()
-            .await
+        TaskHandle::new::<T>(Subscription::new(self.clone(), id), Placement::Stored).result().await
     }
 
     /// The stored record of a task, or `None` if no store has one, as while it is in a broker.

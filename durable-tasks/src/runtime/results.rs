@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::Notify;
@@ -46,14 +46,21 @@ pub(crate) struct Transaction {
     pub open_as: Option<i64>,
 }
 
+/// Where this node's `submit` left a task.
+#[derive(Clone, Copy)]
+pub(crate) enum Accepted {
+    OnThisChain,
+    InABrokerBy(Instant),
+}
+
 /// Where one handle's result is left.
 pub(crate) struct Mailbox {
     key: MailboxKey,
     verdict: Mutex<Option<Verdict>>,
     filled: Notify,
     pub transaction: Mutex<Option<Transaction>>,
-    /// `None` if it was opened with only an id.
-    submitted_at: Option<Instant>,
+    /// Unset if it was opened with only an id.
+    pub accepted: OnceLock<Accepted>,
 }
 
 impl Mailbox {
@@ -93,6 +100,8 @@ struct Mailboxes {
     all: BTreeMap<MailboxKey, Arc<Mailbox>>,
     /// The empty ones that someone waits at. Only these are looked up in the store.
     awaited: BTreeMap<MailboxKey, Watch>,
+    /// The first and the last time in the latest spell of overdue tasks.
+    overdue: Option<(Instant, Instant)>,
     closed: bool,
 }
 
@@ -110,13 +119,13 @@ impl Watch {
 }
 
 impl Results {
-    pub fn open(&self, id: TaskId, submitted_at: Option<Instant>) -> Arc<Mailbox> {
+    pub fn open(&self, id: TaskId) -> Arc<Mailbox> {
         let mut mailboxes = lock(&self.mailboxes);
         mailboxes.opened += 1;
         let key = (id, mailboxes.opened);
-        let (verdict, transaction) = Default::default();
+        let (verdict, transaction, accepted) = Default::default();
         let mailbox =
-            Arc::new(Mailbox { key, verdict, filled: Notify::new(), transaction, submitted_at });
+            Arc::new(Mailbox { key, verdict, filled: Notify::new(), transaction, accepted });
         mailboxes.all.insert(key, Arc::clone(&mailbox));
         mailbox
     }
@@ -137,7 +146,8 @@ impl Results {
             return mailbox.fill(&Verdict::Error(TaskError::ShutDown));
         }
         let now = Instant::now();
-        mailboxes.awaited.insert(mailbox.key, Watch::starting(now));
+        let missing_since = mailboxes.awaited.get(&mailbox.key).and_then(|it| it.missing_since);
+        mailboxes.awaited.insert(mailbox.key, Watch { missing_since, ..Watch::starting(now) });
     }
 
     /// Gives every handle of a task the verdict that this node has reached.
@@ -169,8 +179,17 @@ impl Results {
         }
     }
 
-    pub fn submitted_at(&self, key: MailboxKey) -> Option<Instant> {
-        lock(&self.mailboxes).all.get(&key)?.submitted_at
+    pub fn accepted(&self, key: MailboxKey) -> Option<Accepted> {
+        lock(&self.mailboxes).all.get(&key)?.accepted.get().copied()
+    }
+
+    /// Notes a task that is overdue, and returns how long there have been some, with no pause
+    /// as long as `pause`.
+    pub fn note_overdue(&self, pause: Duration) -> Duration {
+        let (mut mailboxes, now) = (lock(&self.mailboxes), Instant::now());
+        let spell = mailboxes.overdue.filter(|(_, last)| last.elapsed() < pause);
+        let (first, _) = mailboxes.overdue.insert((spell.map_or(now, |(first, _)| first), now));
+        first.elapsed()
     }
 
     pub fn transaction_of(&self, key: MailboxKey) -> Option<Transaction> {

@@ -123,7 +123,9 @@ struct Underway<T> {
 impl<T: Task> Underway<T> {
     async fn wait(self) -> Submitted<T> {
         match self.receipt.placement().await {
-            Ok(placement) => Ok(TaskHandle::new::<T>(self.subscription, placement)),
+            Ok((placement, accepted)) => {
+                Ok(TaskHandle::new::<T>(self.subscription.after(accepted), placement))
+            }
             Err(refusal) => Err(SubmitError::new(self.task, self.id, refusal)),
         }
     }

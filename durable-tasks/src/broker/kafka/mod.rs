@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use rdkafka::{ClientConfig, Offset};
+use rdkafka::ClientConfig;
 use tokio::sync::oneshot;
 
 use self::observer::Observer;
@@ -31,6 +31,7 @@ pub(super) struct Kafka {
     address: Address,
     settings: Settings,
     clients: Mutex<Option<Arc<Clients>>>,
+    reading_progress: Arc<tokio::sync::Mutex<()>>,
 }
 
 struct Clients {
@@ -47,7 +48,12 @@ struct Clients {
 impl Kafka {
     pub fn new(url: &str) -> Result<Self, StoreError> {
         let address = Address::parse(url, &GRAMMAR)?;
-        Ok(Self { settings: Settings::new(&address)?, address, clients: Mutex::default() })
+        Ok(Self {
+            settings: Settings::new(&address)?,
+            address,
+            clients: Mutex::default(),
+            reading_progress: Arc::default(),
+        })
     }
 
     fn clients(&self) -> Result<Arc<Clients>, StoreError> {
@@ -79,24 +85,6 @@ impl Clients {
                 self.timeout,
             )?)),
         }
-    }
-
-    /// Blocks.
-    fn partitions(&self) -> Result<Vec<Partition>, StoreError> {
-        let (producer, topic) = (self.producer()?, &self.address.topic);
-        let ids = producer.layout(topic)?.partitions;
-        let committed = self.observe(|observer| observer.committed(&ids))?;
-        let mut partitions = Vec::new();
-        for partition in committed.elements() {
-            let (first, end) = producer.offsets(topic, partition.partition())?;
-            let acknowledged = if let Offset::Offset(next) = partition.offset() { next } else { 0 };
-            partitions.push(Partition {
-                name: partition.partition().to_string(),
-                acknowledged: acknowledged.max(first).try_into().unwrap_or(0),
-                end: end.try_into().unwrap_or(0),
-            });
-        }
-        Ok(partitions)
     }
 
     /// `None` if no thread is there to answer.
@@ -210,7 +198,14 @@ impl Broker for Kafka {
 
     async fn partitions(&self) -> Result<Vec<Partition>, StoreError> {
         let clients = self.clients()?;
-        blocking(move || clients.partitions()).await
+        // Those who wait for their turn do so without a thread, and can give up.
+        let turn = Arc::clone(&self.reading_progress).lock_owned().await;
+        blocking(move || {
+            let _turn = turn;
+            let partitions = clients.producer()?.layout(&clients.address.topic)?.partitions;
+            clients.observe(|observer| observer.progress(&partitions))
+        })
+        .await
     }
 
     async fn close(&self) {

@@ -89,11 +89,4 @@ impl Producer {
             is_replicated: found.partitions().iter().all(|it| it.replicas().len() > 1),
         })
     }
-
-    /// Blocks. The first offset that is kept, and the next that will be given. They are asked for
-    /// here, because a consumer's request would wait behind its fetch.
-    pub fn offsets(&self, topic: &str, partition: i32) -> Result<(i64, i64), StoreError> {
-        let offsets = self.client.client().fetch_watermarks(topic, partition, self.timeout);
-        offsets.map_err(|error| self.complaints.explain(&error, topic))
-    }
 }

@@ -157,11 +157,7 @@ impl Settings {
     }
 
     pub fn for_producer(&self, timeout: Duration) -> ClientConfig {
-        let mut config = self.0.clone();
-        config.set("message.timeout.ms", timeout.as_millis().to_string());
-        // It asks where partitions end, which an open transaction must not hide.
-        config.set("isolation.level", "read_uncommitted");
-        config
+        self.0.clone().set("message.timeout.ms", timeout.as_millis().to_string()).clone()
     }
 
     pub fn for_consumer(&self, group: &str) -> ClientConfig {

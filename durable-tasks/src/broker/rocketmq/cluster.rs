@@ -15,9 +15,10 @@ use rocketmq_model::common::consumer::consume_from_where::ConsumeFromWhere;
 use rocketmq_model::common::message::message_ext::MessageExt;
 use rocketmq_model::common::message::message_queue::MessageQueue;
 use rocketmq_model::common::sys_flag::pull_sys_flag::PullSysFlag;
-use rocketmq_model::result::PullOutcome;
+use rocketmq_model::result::{PullOutcome, PullStatus};
 use rocketmq_protocol::code::request_code::RequestCode;
 use rocketmq_protocol::code::response_code::ResponseCode;
+use rocketmq_protocol::common::message::message_decoder::decodes_batch;
 use rocketmq_protocol::protocol::body::get_consumer_list_by_group_response_body::GetConsumerListByGroupResponseBody;
 use rocketmq_protocol::protocol::body::request::lock_batch_request_body::LockBatchRequestBody;
 use rocketmq_protocol::protocol::body::unlock_batch_request_body::UnlockBatchRequestBody;
@@ -191,7 +192,7 @@ impl Cluster {
         .map(drop)
     }
 
-    fn named(&self, queue: &Queue) -> MessageQueue {
+    pub fn named(&self, queue: &Queue) -> MessageQueue {
         MessageQueue::from_parts(self.topic.as_str(), queue.broker.as_str(), queue.id)
     }
 
@@ -279,7 +280,7 @@ impl Cluster {
     ) -> Result<PullOutcome<MessageExt>, StoreError> {
         let address = self.address_of(&queue.broker)?;
         let wait = u64::try_from(wait.as_millis()).unwrap_or_default();
-        let header = PullMessageRequestHeader {
+        let header = |messages| PullMessageRequestHeader {
             consumer_group: self.group.as_str().into(),
             topic: self.topic.as_str().into(),
             queue_id: queue.id,
@@ -293,10 +294,21 @@ impl Cluster {
             ..PullMessageRequestHeader::default()
         };
         // A broker looks for requests whose wait is over only every 5 s.
-        self.call(async |it, timeout| {
-            it.pull_outcome_from_broker(&address, header, timeout + wait * 2).await
-        })
-        .await
+        let pulling = self.call(async |it, timeout| {
+            it.pull_outcome_from_broker(&address, header(messages), timeout + wait * 2).await
+        });
+        let pulled = pulling.await?;
+        if pulled.pull_status() != PullStatus::Found
+            || pulled.messages().is_some_and(|it| !it.is_empty())
+        {
+            return Ok(pulled);
+        }
+        // The client drops a message that it can't decompress. We keep it as it is.
+        let request = RemotingCommand::create_request_command(RequestCode::PullMessage, header(1));
+        let packed = decodes_batch(&mut self.invoke(&queue.broker, request).await?, true, false);
+        let (next, first, end) =
+            (pulled.next_begin_offset(), pulled.min_offset(), pulled.max_offset());
+        Ok(PullOutcome::new(PullStatus::Found, next, first, end, packed))
     }
 }
 

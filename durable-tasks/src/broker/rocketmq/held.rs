@@ -36,7 +36,7 @@ pub(super) struct Held {
     pub is_leaving: bool,
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) enum Commit {
     #[default]
     Done,
@@ -65,6 +65,11 @@ impl Held {
     /// Whether the next pull only looks for a message that was pulled before.
     pub fn is_being_checked(&self) -> bool {
         self.is_in_doubt && !self.marks.is_empty()
+    }
+
+    /// None until a check is over: the offset may by now be that of another message.
+    pub fn due_commit(&self) -> Commit {
+        if self.is_being_checked() { Commit::Done } else { self.commit }
     }
 
     pub fn acknowledge(&mut self) {
@@ -103,8 +108,10 @@ impl Held {
             messages.into_iter().for_each(|message| self.add(message, place));
             if self.pulled_to == from {
                 self.pulled_to += 1;
-                let (origin, body) =
-                    (format!("{place}, offset {from}"), "it can't be decompressed".into());
+                let (origin, body) = (
+                    format!("{place}, offset {from}"),
+                    "the client can't read this message's frame".into(),
+                );
                 self.messages.push_back((self.pulled_to, Delivery { origin, body }));
             }
         } else if suggested < from && !self.marks.is_empty() {
@@ -178,5 +185,39 @@ impl Held {
         self.messages.iter_mut().for_each(|(next, _)| *next = offset.min(*next));
         (self.pulled_to, self.acknowledged) = (offset, offset.min(self.acknowledged));
         self.commit = Commit::OwedEvenIfLower;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Pulls until there is no more, from a queue whose messages were stored at these seconds.
+    fn read(held: &mut Held, queue: &[i64]) -> Vec<String> {
+        while let Some(from) = held.next_pull().filter(|&from| from < queue.len() as i64) {
+            let store_timestamp = queue[from as usize] * 1000;
+            let message =
+                MessageExt { queue_offset: from, store_timestamp, ..MessageExt::default() };
+            assert!(!held.is_being_checked() || held.due_commit() == Commit::Done);
+            let (next, end) = (from as u64 + 1, queue.len() as u64);
+            held.take_in(PullOutcome::new(PullStatus::Found, next, 0, end, vec![message]), "");
+        }
+        held.messages.iter().map(|(next, _)| next.to_string()).collect()
+    }
+
+    #[test]
+    fn a_queue_that_lost_its_end_and_grew_past_it_is_read_again_from_what_survived() {
+        let mut held = Held::default();
+        held.given = read(&mut held, &[1, 2, 3, 4, 5]).len();
+        held.acknowledge();
+
+        held.note_failure();
+        assert_eq!(read(&mut held, &[1, 2, 3, 4, 5, 6]), ["6"]);
+        assert_eq!((held.acknowledged, held.due_commit()), (5, Commit::Owed));
+
+        // The message that was still waiting is given out too, but moves the offset past nothing.
+        held.note_failure();
+        assert_eq!(read(&mut held, &[1, 2, 13, 14, 15, 16, 17]), ["2", "3", "4", "5", "6", "7"]);
+        assert_eq!((held.acknowledged, held.due_commit()), (2, Commit::OwedEvenIfLower));
     }
 }

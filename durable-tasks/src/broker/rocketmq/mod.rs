@@ -18,10 +18,11 @@ use rocketmq_client_rust::{
     DefaultMQProducer, SessionCredentials, TelemetryHandle,
 };
 use rocketmq_runtime::{ChildServiceContext, RuntimeConfig, RuntimeOwner};
-use tokio::sync::{RwLock, oneshot};
+use tokio::sync::oneshot;
 
 use self::cluster::{Cluster, PRODUCER_GROUP, Queue};
 use self::error::{cannot_start, first_success};
+use self::producer::{Producer, ROUTE_PERIOD};
 use self::reader::Reader;
 use super::address::{Address, Grammar, LONGEST_GROUP, client_timeout, is_a_name};
 use super::{Broker, Delivery, Partition, Portion, Role, Topic};
@@ -31,8 +32,6 @@ use crate::sync::lock;
 
 const GRAMMAR: Grammar =
     Grammar { scheme: "rocketmq", default_port: 9876, punctuation: "%|_-", longest_topic: 127 };
-/// How often the producer looks for brokers that have come or gone: the most often that it may.
-const ROUTE_PERIOD_MILLIS: u32 = 10_000;
 
 pub(super) struct RocketMq {
     address: Address,
@@ -49,7 +48,7 @@ struct Client {
 
 struct Shared {
     cluster: Arc<Cluster>,
-    producer: RwLock<DefaultMQProducer>,
+    producer: Producer,
 }
 
 impl RocketMq {
@@ -93,9 +92,7 @@ impl Client {
         let config = ClientConfig {
             namesrv_addr: Some(address.hosts.join(";").into()),
             instance_name: member.as_str().into(),
-            poll_name_server_interval: ROUTE_PERIOD_MILLIS,
-            // Keeps sends away from a broker that has failed one.
-            send_latency_enable: true,
+            poll_name_server_interval: ROUTE_PERIOD.as_millis() as u32,
             ..ClientConfig::default()
         };
         let signer = address.credentials.as_ref().map(|(access_key, secret_key)| {
@@ -122,14 +119,17 @@ impl Client {
             timeout,
             idle_handles: Mutex::default(),
         };
-        let shared =
-            Arc::new(Shared { cluster: Arc::new(cluster), producer: producer.build().into() });
+        let cluster = Arc::new(cluster);
+        let shared = Arc::new(Shared {
+            producer: Producer::new(producer.build(), Arc::clone(&cluster)),
+            cluster,
+        });
         let client = Self { owner: Some(owner).into(), context, shared, reader: OnceLock::new() };
         client
             .run(|shared| {
                 Box::pin(async move {
                     shared.cluster.start().await?;
-                    shared.producer.write().await.start().await.map_err(cannot_start)
+                    shared.producer.client.write().await.start().await.map_err(cannot_start)
                 })
             })
             .await?;
@@ -248,15 +248,7 @@ impl Broker for RocketMq {
         let sending = async {
             let topic = self.address.name_of(topic)?.to_owned();
             let sending = self.client()?.run(|shared| {
-                Box::pin(async move {
-                    Ok(producer::send(
-                        &*shared.producer.read().await,
-                        &shared.cluster,
-                        &topic,
-                        &messages,
-                    )
-                    .await)
-                })
+                Box::pin(async move { Ok(shared.producer.send(&topic, &messages).await) })
             });
             sending.await
         };
@@ -304,7 +296,7 @@ impl Broker for RocketMq {
         let Ok(client) = self.client() else { return };
         let stopping = client.run(|shared| {
             Box::pin(async move {
-                shared.producer.write().await.shutdown().await;
+                shared.producer.client.write().await.shutdown().await;
                 shared.cluster.stop().await;
                 Ok(())
             })

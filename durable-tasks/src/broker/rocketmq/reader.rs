@@ -34,6 +34,8 @@ pub(super) struct Reader {
 #[derive(Default)]
 struct State {
     held: BTreeMap<Queue, Held>,
+    /// By broker, as of its last rebalance.
+    addresses: BTreeMap<String, Option<String>>,
     /// What last went wrong, and when.
     trouble: Option<(StoreError, Instant)>,
     is_leaving: bool,
@@ -42,6 +44,9 @@ struct State {
 
 impl State {
     fn recent_trouble(&self) -> Result<(), StoreError> {
+        if self.held.values().any(|held| !held.is_failing) {
+            return Ok(());
+        }
         let is_recent = |(_, at): &(StoreError, Instant)| at.elapsed() < REBALANCE_PERIOD * 2;
         self.trouble.clone().filter(is_recent).map_or(Ok(()), |(error, _)| Err(error))
     }
@@ -133,24 +138,33 @@ impl Reader {
             cluster.heartbeat(broker, true).await?;
             cluster.members(broker).await
         };
-        let mut members = match listing.await {
+        let (listing, address) = (listing.await, cluster.address_of(broker).ok());
+        self.state.send_modify(|state| {
+            let before = state.addresses.insert(broker.to_owned(), address.clone());
+            // A queue that isn't being pulled wouldn't notice a restart or a failover by itself.
+            if listing.is_err() || before.is_some_and(|before| before != address) {
+                let its = state.held.iter_mut().filter(|(queue, _)| queue.broker == broker);
+                its.for_each(|(_, held)| held.note_failure());
+            }
+        });
+        let mut members = match listing {
             Ok(members) => members,
             Err(error) => return self.note(error),
         };
         members.sort();
         members.dedup();
         let all = cluster.queues();
-        let share = match members.binary_search(&cluster.member) {
-            Ok(own) => Vec::from_iter(all.iter().skip(own).step_by(members.len())),
-            Err(_) => Vec::new(),
-        };
+        // By this broker alone, because the members may remember different ones.
+        let turn = members.iter().cycle().skip(broker.bytes().map(usize::from).sum());
+        let its = all.iter().filter(|queue| queue.broker == broker).zip(turn);
+        let share = Vec::from_iter(its.filter(|(_, it)| **it == cluster.member).map(|it| it.0));
         self.state.send_modify(|state| {
             for (queue, held) in &mut state.held {
                 // One that has begun to leave is taken anew: another may have got further with it.
                 held.is_leaving |=
                     !all.contains(queue) || queue.broker == broker && !share.contains(&queue);
             }
-            for &queue in share.iter().filter(|queue| queue.broker == broker && !state.is_leaving) {
+            for &queue in share.iter().filter(|_| !state.is_leaving) {
                 state.held.entry(queue.clone()).or_insert_with(|| {
                     tokio::spawn(Arc::clone(self).keep(queue.clone()));
                     Held::default()
@@ -223,7 +237,7 @@ impl Reader {
 
     async fn commit(&self, queue: &Queue) {
         loop {
-            self.until_held(queue, |held| (held.commit != Commit::Done).then_some(())).await;
+            self.until_held(queue, |held| (held.due_commit() != Commit::Done).then_some(())).await;
             if let Err(error) = self.commit_once(queue).await {
                 self.fail(queue, error).await;
             }
@@ -231,14 +245,15 @@ impl Reader {
     }
 
     async fn commit_once(&self, queue: &Queue) -> Result<(), StoreError> {
-        let owed = self.until_held(queue, |held| Some((held.commit, held.acknowledged))).await;
+        let owed =
+            self.until_held(queue, |held| Some((held.due_commit(), held.acknowledged))).await;
         match owed {
             (Commit::Done, _) => {}
             (Commit::Owed, offset) if self.cluster.committed(queue).await? >= offset => {}
             (_, offset) => self.cluster.commit(queue, offset).await?,
         }
         self.change(queue, |held| {
-            if (held.commit, held.acknowledged) == owed {
+            if (held.commit, held.acknowledged) == owed && !held.is_being_checked() {
                 held.commit = Commit::Done;
             }
         });

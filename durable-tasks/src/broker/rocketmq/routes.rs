@@ -16,6 +16,7 @@ use crate::store::StoreError;
 use crate::sync::lock;
 
 const MASTER_ID: u64 = 0;
+const MAY_WRITE: u32 = 2;
 /// A name server forgets a broker as soon as it is down, though it may hold tasks.
 const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 
@@ -25,6 +26,7 @@ pub(super) type Masters = BTreeMap<String, Master>;
 pub(super) struct Master {
     address: String,
     queues: u32,
+    writable_queues: u32,
     listed_at: Instant,
 }
 
@@ -35,9 +37,17 @@ impl Cluster {
 
     /// In the same order on every node.
     pub fn queues(&self) -> Vec<Queue> {
+        self.first_queues(|master| master.queues)
+    }
+
+    pub fn writable_queues(&self) -> Vec<Queue> {
+        self.first_queues(|master| master.writable_queues)
+    }
+
+    fn first_queues(&self, count: impl Fn(&Master) -> u32) -> Vec<Queue> {
         let mut queues = Vec::new();
         for (broker, master) in &*lock(&self.masters) {
-            let ids = (0..).take(master.queues as usize);
+            let ids = (0..).take(count(master) as usize);
             queues.extend(ids.map(|id| Queue { broker: broker.clone(), id }));
         }
         queues
@@ -51,6 +61,7 @@ impl Cluster {
     pub async fn refresh_route(&self) -> Result<(), StoreError> {
         let listed = self.masters_of(&self.topic).await?;
         let mut masters = lock(&self.masters);
+        masters.values_mut().for_each(|unless_listed| unless_listed.writable_queues = 0);
         masters.extend(listed);
         masters.retain(|_, master| master.listed_at.elapsed() < REMEMBERED_FOR);
         Ok(())
@@ -89,7 +100,13 @@ impl Cluster {
                      readQueueNums to its writeQueueNums"
                 )));
             }
-            let master = Master { address: address.to_string(), queues, listed_at: Instant::now() };
+            let writable_queues = if its.perm & MAY_WRITE == 0 { 0 } else { its.write_queue_nums };
+            let master = Master {
+                address: address.to_string(),
+                queues,
+                writable_queues,
+                listed_at: Instant::now(),
+            };
             masters.insert(its.broker_name.to_string(), master);
         }
         if masters.is_empty() {

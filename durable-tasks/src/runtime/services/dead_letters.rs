@@ -50,11 +50,6 @@ impl DeadLetters {
             log_unpublished(id);
         }
     }
-
-    /// The process may be about to exit.
-    pub fn give_up(&self) {
-        lock(&self.unnoted).drain(..).for_each(|(id, _)| log_unpublished(id));
-    }
 }
 
 fn log_unpublished(id: TaskId) {
@@ -93,7 +88,15 @@ pub(super) async fn run(node: Arc<Node>) {
     }
 }
 
-pub(super) async fn pass(node: &Node, may_go_on: impl Fn() -> bool) {
+/// Publishes what it can, and logs what only this process knows of, which may be about to exit.
+pub(super) async fn flush(node: &Node, deadline: Instant) {
+    if !node.settings.submit_only {
+        pass(node, || Instant::now() < deadline).await;
+        lock(&node.dead_letters.unnoted).iter().for_each(|&(id, _)| log_unpublished(id));
+    }
+}
+
+async fn pass(node: &Node, may_go_on: impl Fn() -> bool) {
     let is_fit = |tier: &&Arc<Tier>| tier.has_dead_letter_topic && !tier.health.is_down();
     let broker = node.chain.brokers.iter().find(is_fit);
     let unnoted = std::mem::take(&mut *lock(&node.dead_letters.unnoted));

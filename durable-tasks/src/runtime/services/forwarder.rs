@@ -91,7 +91,7 @@ pub(super) async fn pass(
             let (from, to) = (source.label(), destination.label());
             tracing::info!(tasks = pass.moved, from, to, "forwarded tasks from a fallback store");
         }
-        end = match pass.has_left_some {
+        end = match pass.has_left_some || own_writes >= MAX_STUCK as u64 {
             true if !destination.health.is_down() => End::Stuck,
             false if is_whole => End::Emptied { own_writes },
             _ => End::PutOff,

@@ -93,11 +93,7 @@ pub(super) async fn run(node: &Node, movers: Vec<JoinHandle<()>>) {
     node.chain.refuse_callers();
     flush(node, deadline).await;
     join_all(movers).await;
-    if !node.settings.submit_only {
-        let deadline = deadline.max(Instant::now() + node.settings.store_timeout);
-        dead_letters::pass(node, || Instant::now() < deadline).await;
-        node.dead_letters.give_up();
-    }
+    dead_letters::flush(node, deadline.max(Instant::now() + node.settings.store_timeout)).await;
     let (left_in_fallbacks, unreachable_fallbacks) = empty_fallbacks(node, deadline).await;
     let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;
     node.results.close();
@@ -193,8 +189,13 @@ async fn flush(node: &Node, deadline: Instant) {
         let fallbacks @ (left_in_fallbacks, unreachable_fallbacks) = match reported {
             Some(fallbacks) => fallbacks,
             None => {
-                tokio::join!(empty_fallbacks(node, Instant::now() + patience), monitor::flush(node))
-                    .0
+                let deadline = Instant::now() + patience;
+                tokio::join!(
+                    empty_fallbacks(node, deadline),
+                    dead_letters::flush(node, deadline),
+                    monitor::flush(node)
+                )
+                .0
             }
         };
         let holds = node.pool.read(Books::holds);

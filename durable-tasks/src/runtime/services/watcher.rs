@@ -9,14 +9,15 @@ use crate::chain::{Chain, Found, Tier};
 use crate::record::Record;
 use crate::runtime::handle::TaskError;
 use crate::runtime::node::Node;
-use crate::runtime::results::{MailboxKey, Verdict};
+use crate::runtime::results::{Accepted, MailboxKey, Verdict};
 use crate::store::{Filter, Query, StoreError};
 
 const SHORTEST_PERIOD: Duration = Duration::from_millis(5);
 const BATCH: usize = 250;
-/// How long another node may keep a task in its own file, if it can't have been pruned instead, and
-/// if it can.
-const PATIENCE: (Duration, Duration) = (Duration::from_secs(24 * 3600), Duration::from_secs(60));
+/// How long a task is waited for that has left a broker, and so may be in another node's own file.
+const PATIENCE: Duration = Duration::from_secs(3600);
+/// The same if it may have been pruned instead. Handles share it, since many may be awaited in turn.
+const SHORT_PATIENCE: Duration = Duration::from_secs(60);
 
 pub(super) async fn run(node: Arc<Node>) {
     loop {
@@ -133,13 +134,17 @@ fn may_be_on_its_way(
     asked_at: Instant,
 ) -> bool {
     let Chain { stores, brokers, .. } = &*node.chain;
-    // A node that can't reach the shared store drains the broker into its own file for a while.
-    let has_a_way_round = !brokers.is_empty() && stores.iter().any(|store| !store.is_local);
-    if let Some(submitted_at) = node.results.submitted_at(key).filter(|_| has_a_way_round) {
-        let may_be_pruned = missing_since.saturating_duration_since(submitted_at) >= ALWAYS_KEPT;
-        if missing_since.elapsed() < if may_be_pruned { PATIENCE.1 } else { PATIENCE.0 } {
-            return true;
+    let is_drained = |time| brokers.iter().all(|broker| broker.is_drained_up_to(time, asked_at));
+    let may_be_sent_on = node.settings.submit_only && stores.iter().any(|store| store.is_local);
+    match node.results.accepted(key) {
+        Some(Accepted::InABrokerBy(sent)) if !is_drained(sent) => true,
+        // A node that can't reach the shared store drains the broker into its own file for a while.
+        Some(Accepted::InABrokerBy(sent)) if stores.iter().any(|store| !store.is_local) => {
+            let is_unpruned = missing_since.saturating_duration_since(sent) < ALWAYS_KEPT;
+            is_unpruned && missing_since.elapsed() < PATIENCE
+                || node.results.note_overdue(SHORT_PATIENCE) < SHORT_PATIENCE
         }
+        Some(_) if !may_be_sent_on => false,
+        _ => !is_drained(missing_since),
     }
-    !brokers.iter().all(|broker| broker.is_drained_up_to(missing_since, asked_at))
 }
