@@ -83,7 +83,7 @@ fn spawn_services(shared: &Arc<Node>) -> Vec<JoinHandle<()>> {
     let (node, chain, runs_tasks) =
         (|| Arc::clone(shared), &shared.chain, !shared.settings.submit_only);
     let mut movers = Vec::new();
-    for tier in chain.tiers.iter().cloned() {
+    for tier in chain.tiers.iter().map(Arc::clone) {
         tokio::spawn(prober::run(node(), Arc::clone(&tier)));
         tokio::spawn(async move { tier.commit_forever().await });
     }
