@@ -6,6 +6,7 @@ mod producer;
 mod reader;
 mod settings;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -32,6 +33,10 @@ pub(super) struct Kafka {
     settings: Settings,
     clients: Mutex<Option<Arc<Clients>>>,
     reading_progress: Arc<tokio::sync::Mutex<()>>,
+    was_down: AtomicBool,
+    /// A consumer that has been through an outage can stall for minutes after it, so a new one
+    /// takes over.
+    needs_a_new_reader: AtomicBool,
 }
 
 struct Clients {
@@ -53,7 +58,15 @@ impl Kafka {
             address,
             clients: Mutex::default(),
             reading_progress: Arc::default(),
+            was_down: false.into(),
+            needs_a_new_reader: false.into(),
         })
+    }
+
+    fn note_contact(&self, has_answered: bool) {
+        if self.was_down.swap(!has_answered, Ordering::Relaxed) && has_answered {
+            self.needs_a_new_reader.store(true, Ordering::Relaxed);
+        }
     }
 
     fn clients(&self) -> Result<Arc<Clients>, StoreError> {
@@ -168,18 +181,30 @@ impl Broker for Kafka {
 
     async fn check(&self) -> Result<(), StoreError> {
         let clients = self.clients()?;
-        blocking(move || clients.producer()?.layout(&clients.address.topic).map(drop)).await
+        let checked = blocking(move || clients.producer()?.layout(&clients.address.topic)).await;
+        self.note_contact(checked.is_ok());
+        checked.map(drop)
     }
 
     async fn send(&self, topic: Topic, messages: Vec<Bytes>) -> Vec<Result<(), StoreError>> {
         match self.clients().and_then(|it| Ok((it.producer()?, self.address.name_of(topic)?))) {
-            Ok((producer, topic)) => producer.send(topic, &messages).await,
+            Ok((producer, topic)) => {
+                let outcomes = producer.send(topic, &messages).await;
+                if outcomes.iter().any(Result::is_ok) {
+                    self.note_contact(true);
+                }
+                outcomes
+            }
             Err(error) => vec![Err(error); messages.len()],
         }
     }
 
     async fn receive(&self, portion: Portion) -> Result<Vec<Delivery>, StoreError> {
         let clients = self.clients()?;
+        // Only here, so that a batch is acknowledged to the reader that gave it.
+        if self.needs_a_new_reader.swap(false, Ordering::Relaxed) {
+            *lock(&clients.reader) = None;
+        }
         if let none @ None = &mut *lock(&clients.reader) {
             *none = Some(reader::spawn(&clients.consumer_config, &self.address.topic)?);
         }

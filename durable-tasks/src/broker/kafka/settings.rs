@@ -74,6 +74,8 @@ const DEFAULTS: &[(&[&str], &str)] = &[
     // Sends come in batches already.
     (&["linger.ms", "queue.buffering.max.ms"], "0"),
     (&["reconnect.backoff.max.ms"], "1000"),
+    // A commit blocks the consumer until this has passed for each of its tries. The default is a minute.
+    (&["socket.timeout.ms"], "10000"),
     // What is fetched ahead, where the default is 64 MB.
     (&["queued.max.messages.kbytes"], "4096"),
     (&["queued.min.messages"], "5000"),
