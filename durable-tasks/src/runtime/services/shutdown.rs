@@ -167,7 +167,10 @@ async fn stop_runs(node: &Node) {
     for hold in node.pool.read(Books::holds) {
         hold.stop.raise(StopReason::Shutdown);
     }
-    let _ = timeout(STOP_GRACE, no_runs(node)).await;
+    // A run that has only just ended must not be given a lease, which no broker could take.
+    if timeout(STOP_GRACE, no_runs(node)).await.is_ok() {
+        return;
+    }
     for hold in node.pool.read(Books::holds) {
         node.store_running(&hold);
     }
