@@ -22,6 +22,14 @@ async fn two_of_each() {
         Server::rocketmq_known_to(&hosts, &["brokerName=b"]),
         Server::rocketmq_known_to(&hosts, &["brokerName=a"]),
     );
+    // A name server may hear of a broker only some time after it has started.
+    for name_server in &names {
+        until("it knows both brokers", async || {
+            let member = Topic::on(&name_server.url()).await.member().await;
+            member.partitions().await.unwrap().len() == PARTITIONS * 2
+        })
+        .await;
+    }
     let (topic, backend) =
         (Topic::on(&format!("rocketmq://{hosts}/tasks")).await, Backend::postgres());
     for silent in &names {
