@@ -1,6 +1,10 @@
 //! The process that the fault tests kill and freeze. It takes orders on its standard input, and
 //! exits when that closes, so that it never outlives its test.
 
+#[allow(dead_code, reason = "the tests submit them")]
+#[path = "flow/tasks.rs"]
+mod flow_tasks;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,6 +55,7 @@ fn main() -> anyhow::Result<()> {
 }
 
 async fn start(launch: Launch, ledger: LedgerWriter) -> Result<Runtime, durable_tasks::Error> {
+    let stage = flow_tasks::Stage::beside(&launch.ledger);
     let Launch { url, namespace, settings, .. } = launch;
     let mut builder = Runtime::builder().namespace(namespace);
     for url in std::iter::once(url).chain(settings.fallbacks) {
@@ -67,7 +72,18 @@ async fn start(launch: Launch, ledger: LedgerWriter) -> Result<Runtime, durable_
             None => builder.store(url),
         };
     }
-    builder = builder.state(ledger).state(Probe::default());
+    builder = builder.state(ledger).state(Probe::default()).state(stage);
+    builder =
+        builder.only_queues(settings.queues.iter().map(|(name, _)| &**name).chain(["default"]));
+    for (name, workers) in settings.queues {
+        if name == "video" {
+            builder = builder.state(flow_tasks::Encoder);
+        }
+        builder = builder.queue(name, workers);
+    }
+    if let Some(schedule) = settings.replay_schedule {
+        builder = builder.replay_schedule(schedule);
+    }
     if let Some(workers) = settings.workers {
         builder = builder.workers(workers);
     }

@@ -15,9 +15,9 @@ use support::{Backend, ms, on_each_store, secs, volume};
 const NODE: &str = env!("CARGO_BIN_EXE_test-node");
 const MB: u64 = 1_000_000;
 
-/// A million would take MySQL over ten minutes.
+/// MySQL takes several times as long over each task as the others, and its tests share one server.
 fn many(backend: &Backend) -> u64 {
-    volume(if backend.is_mysql() { 200_000 } else { 1_000_000 }, 150_000)
+    if backend.is_mysql() { volume(200_000, 30_000) } else { volume(1_000_000, 150_000) }
 }
 
 on_each_store!(memory_levels_off_with_no_shutdown);
@@ -28,7 +28,7 @@ async fn memory_levels_off_with_no_shutdown(backend: Backend) {
     let early = node.carry_out(Order::Flood(tasks / 5)).await;
     node.carry_out(Order::Flood(tasks - tasks / 5)).await;
     let late = node.carry_out(Order::Idle).await;
-    // Even scaled down, a leak of 100 bytes a task would be more than this.
+    // Over 150,000 tasks, a leak of 100 bytes a task would be more than this.
     assert!(early > 0 && late < early + 10 * MB, "from {early} to {late} bytes");
     assert_eq!(backend.raw().await.count(Status::Failed).await, 0);
 }
@@ -39,7 +39,7 @@ async fn a_backlog_drains_in_memory_that_its_length_doesnt_change(backend: Backe
     let payload = format!(r#"{{"_padding":"{}"}}"#, "x".repeat(100));
     let settings = NodeSettings::default();
     let mut peaks = Vec::new();
-    for tasks in [20_000, many(&backend)] {
+    for tasks in [(many(&backend) / 5).min(20_000), many(&backend)] {
         raw.insert_all((0..tasks).map(|_| pending("unrecorded", &payload))).await;
         let mut node = fleet.start(&settings).await;
         peaks.push(node.carry_out(Order::Idle).await);

@@ -6,8 +6,10 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
+use syn::spanned::Spanned;
 use syn::{AttrStyle, Attribute, Ident, Meta, ReturnType};
 
+use crate::flow::{millis, optional};
 use crate::options::Options;
 use crate::parse::{Parameter, Role, TaskFn, is_doc, without_helpers};
 
@@ -32,7 +34,7 @@ pub(crate) fn task(task: &TaskFn<'_>, options: &Options) -> TokenStream {
     let expansion = Expansion {
         task,
         options,
-        name: options.name.as_ref().map_or(function.ident.unraw().to_string(), |it| it.value()),
+        name: task.name(options),
         ty: generated(&task.type_name()),
         returned,
         private: quote!(#krate::__private),
@@ -146,7 +148,7 @@ impl Expansion<'_> {
     /// would lose `$crate` and hygiene, so those strings name only local aliases.
     fn serde_fields(&self) -> TokenStream {
         let (ty, private) = (&self.ty, &self.private);
-        let mut aliases = TokenStream::new();
+        let (mut aliases, mut bounded) = (TokenStream::new(), Vec::new());
         let fields: Vec<_> = self
             .task
             .arguments()
@@ -157,6 +159,7 @@ impl Expansion<'_> {
                 let bound = (!parameter.serde_has(&CUSTOM_SERDE)).then(|| {
                     let alias = format_ident!("__Argument{index}");
                     aliases.extend(quote!(type #alias = #ty;));
+                    bounded.push(ty);
                     // With `for<..>`, a bound that is false isn't an error where it stands.
                     let serialize = format!("for<'__any> {alias}: __serde::Serialize");
                     let deserialize = format!("{alias}: __serde::Deserialize<'de>");
@@ -165,8 +168,36 @@ impl Expansion<'_> {
                 quote!(#bound #(#attributes)* #name: #ty)
             })
             .collect();
+        // So that the function can itself be a task, with this one as an argument.
+        let storable = self.options.on_failed.as_ref().map(|_| {
+            quote! {
+                impl __serde::Serialize for #ty
+                where
+                    #(for<'__any> #bounded: __serde::Serialize,)*
+                {
+                    fn serialize<__S: __serde::Serializer>(
+                        &self,
+                        __serializer: __S,
+                    ) -> ::core::result::Result<__S::Ok, __S::Error> {
+                        __Fields::serialize(self, __serializer)
+                    }
+                }
+
+                impl<'de> __serde::Deserialize<'de> for #ty
+                where
+                    #(#bounded: __serde::Deserialize<'de>,)*
+                {
+                    fn deserialize<__D: __serde::Deserializer<'de>>(
+                        __deserializer: __D,
+                    ) -> ::core::result::Result<Self, __D::Error> {
+                        __Fields::deserialize(__deserializer)
+                    }
+                }
+            }
+        });
         quote! {
             use #private::serde as __serde;
+            #storable
             type __Task = #ty;
             #aliases
 
@@ -219,11 +250,25 @@ impl Expansion<'_> {
         let on_error = self.options.on_error.as_ref().map(|path| {
             quote!(__defined.0.on_error = |__returned| #private::apply_on_error(__returned, #path);)
         });
+        let on_failed = self.options.on_failed.as_ref().map(|path| {
+            let apply = Ident::new("apply_on_failed", Span::call_site().located_at(path.span()));
+            quote! {
+                __defined.0.on_failed = ::core::option::Option::Some(|__task, __error, __supplies| {
+                    #private::#apply((__task, __error, __supplies), #path)
+                });
+            }
+        });
+        let registration =
+            on_failed.as_ref().map(|_| quote!(#private::inventory::submit!(&__DEFINED.2);));
+        let after_failure = match on_failed {
+            Some(_) => quote!(#private::Entry::after_failure_of::<#ty>()),
+            None => quote!(#private::Entry::of::<#ty>()),
+        };
         quote! {
             const fn __define<__AtReturn, #(#markers),*>(
                 _: #private::At<__AtReturn>,
                 #(_: #private::At<#markers>,)*
-            ) -> (#private::Definition<#ty, #returned>, #private::Entry)
+            ) -> (#private::Definition<#ty, #returned>, #private::Entry, #private::Entry)
             where
                 #(for<'__any> #types: #private::#traits<#markers>,)*
                 for<'__any> #returned: #private::Returned<__AtReturn>,
@@ -243,30 +288,48 @@ impl Expansion<'_> {
                     takes_context: #takes_context,
                     bind: #bind,
                     on_error: |_| ::core::option::Option::None,
+                    on_failed: ::core::option::Option::None,
                 };
-                (__definition, #private::Entry::of::<#ty>())
+                (__definition, #private::Entry::of::<#ty>(), #after_failure)
             }
 
             use #private::at as __at;
-            static __DEFINED: (#private::Definition<#ty, #returned>, #private::Entry) = {
+            static __DEFINED: (#private::Definition<#ty, #returned>, #private::Entry, #private::Entry) = {
                 let mut __defined = __define(#(#pointers),*);
                 #on_error
+                #on_failed
                 __defined
             };
 
             #private::inventory::submit!(&__DEFINED.1);
+            #registration
         }
     }
 
     fn options(&self) -> TokenStream {
-        let Self { name, private, .. } = self;
-        let Options { aliases, max_attempts, backoff: (first, longest), timeout, .. } =
-            self.options;
-        let millis = quote!(::core::time::Duration::from_millis);
-        let timeout = match timeout {
-            Some(timeout) => quote!(::core::option::Option::Some(#millis(#timeout))),
-            None => quote!(::core::option::Option::None),
-        };
+        let on_failed = self.options.on_failed.as_ref().map(|_| {
+            let flow = self.options.flow.of_on_failed();
+            let options =
+                self.options_of(&Options { flow, ..Options::default() }, ":on_failed", None);
+            quote!(const { &#options })
+        });
+        self.options_of(self.options, "", on_failed)
+    }
+
+    /// `ending` goes on the task's name, and on each alias.
+    fn options_of(
+        &self,
+        options: &Options,
+        ending: &str,
+        on_failed: Option<TokenStream>,
+    ) -> TokenStream {
+        let (private, name) = (&self.private, format!("{}{ending}", self.name));
+        let aliases = self.options.aliases.iter().map(|alias| alias.value() + ending);
+        let Options { max_attempts, backoff: (first, longest), timeout, flow, .. } = options;
+        let (first, longest, timeout) =
+            (millis(*first), millis(*longest), optional(timeout.map(millis)));
+        let (flow, has_key, on_failed) =
+            (flow.fields(private), self.task.has_key(), optional(on_failed));
         let at = self.task.function.sig.ident.span();
         let place = quote_spanned!(at=> file: ::core::file!(), line: ::core::line!());
         quote! {
@@ -274,8 +337,11 @@ impl Expansion<'_> {
                 name: #name,
                 aliases: &[#(#aliases),*],
                 max_attempts: #max_attempts,
-                backoff: (#millis(#first), #millis(#longest)),
+                backoff: (#first, #longest),
                 timeout: #timeout,
+                has_key: #has_key,
+                on_failed: #on_failed,
+                #flow,
                 #place,
             }
         }

@@ -4,8 +4,10 @@ mod conditional;
 mod duration;
 mod expand;
 mod fallback;
+mod flow;
 mod options;
 mod parse;
+mod schedule;
 mod validate;
 
 use proc_macro2::TokenStream;
@@ -42,7 +44,10 @@ fn transform(attribute: TokenStream, item: TokenStream) -> TokenStream {
     let task =
         TaskFn::parse(&function).and_then(|task| validate::check(&task, &options).map(|()| task));
     let (error, items) = match task {
-        Ok(task) => (options_error, expand::task(&task, &options)),
+        Ok(task) => {
+            let conflict = options.flow.check(&task).err();
+            (options_error.or(conflict), expand::task(&task, &options))
+        }
         Err(error) => (options_error.or(Some(error)), fallback::items(&function, &options.krate)),
     };
     let error = error.map(syn::Error::into_compile_error);

@@ -4,18 +4,31 @@ use proc_macro2::{TokenStream, TokenTree};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprLit, ExprPath, Ident, Lit, LitStr, Path, Result, Token, parse_quote};
+use syn::{
+    Error, Expr, ExprLit, ExprPath, ExprUnary, Ident, Lit, LitStr, Path, Result, Token, UnOp,
+    parse_quote,
+};
 
-use crate::duration;
+use crate::flow::{self, Flow};
+use crate::{duration, schedule};
 
 /// Each option, with how it is written.
-const OPTIONS: [(&str, &str); 7] = [
+const OPTIONS: [(&str, &str); 16] = [
     ("name", r#"name = "orders.receipt""#),
     ("aliases", r#"aliases = ["old_name"]"#),
     ("max_attempts", "max_attempts = 3"),
     ("backoff", r#"backoff = "1s..6h""#),
     ("timeout", r#"timeout = "30s""#),
     ("on_error", "on_error = name_of_a_function"),
+    ("on_failed", "on_failed = name_of_a_function"),
+    ("priority", "priority = 5"),
+    ("queue", r#"queue = "video""#),
+    ("unique", r#"unique = "24h""#),
+    ("ordered", r#"ordered = "skip_failed""#),
+    ("concurrency", "concurrency = 4"),
+    ("rate", r#"rate = "100/s""#),
+    ("cron", r#"cron = "0 3 * * *""#),
+    ("timezone", r#"timezone = "Asia/Shanghai""#),
     ("crate", "crate = path::to::durable_tasks"),
 ];
 
@@ -30,21 +43,31 @@ pub(crate) struct Options {
     pub backoff: (u64, u64),
     pub timeout: Option<u64>,
     pub on_error: Option<ExprPath>,
+    pub on_failed: Option<ExprPath>,
+    pub flow: Flow,
     pub krate: Path,
 }
 
-impl Options {
-    /// Reads on after an error, because a later `crate = ..` is needed to report it cleanly.
-    pub fn parse(tokens: TokenStream) -> (Self, Option<Error>) {
-        let mut options = Self {
+impl Default for Options {
+    fn default() -> Self {
+        Self {
             name: None,
             aliases: Vec::new(),
             max_attempts: 30,
             backoff: (1000, 6 * HOUR),
             timeout: Some(HOUR),
             on_error: None,
+            on_failed: None,
+            flow: Flow::default(),
             krate: parse_quote!(::durable_tasks),
-        };
+        }
+    }
+}
+
+impl Options {
+    /// Reads on after an error, because a later `crate = ..` is needed to report it cleanly.
+    pub fn parse(tokens: TokenStream) -> (Self, Option<Error>) {
+        let mut options = Self::default();
         let mut first_error = None;
         let mut seen = Vec::new();
         let read_all = |input: ParseStream<'_>| {
@@ -79,6 +102,20 @@ impl Options {
         }
         seen.push(key.clone());
 
+        let at = key.span();
+        match option {
+            "unique" | "ordered" if input.peek(Token![=]) => {}
+            "unique" => {
+                self.flow.unique = Some((at, None));
+                return end_of_option(input);
+            }
+            "ordered" => {
+                self.flow.ordered = Some((at, false));
+                return end_of_option(input);
+            }
+            _ => {}
+        }
+
         let value = input.parse::<Token![=]>().and_then(|_| input.parse::<Expr>());
         let value = value.map_err(|_| {
             Error::new(key.span(), format!("`{key}` needs a value; write `{example}`"))
@@ -106,13 +143,59 @@ impl Options {
             ("backoff", value) => self.backoff = read_text(&text(value)?, backoff)?,
             ("timeout", value) => self.timeout = read_text(&text(value)?, timeout)?,
             ("on_error", Expr::Path(path)) => self.on_error = Some(path.clone()),
+            ("on_failed", Expr::Path(path)) => self.on_failed = Some(path.clone()),
+            ("priority", value) => {
+                let number = whole_number(value).ok_or_else(|| wrong_form(value))?;
+                let out_of_range =
+                    |_| Error::new_spanned(value, "a priority is an `i8`; write -128 to 127");
+                self.flow.priority = number.try_into().map_err(out_of_range)?;
+            }
+            ("concurrency", value) => {
+                let number = whole_number(value).ok_or_else(|| wrong_form(value))?;
+                let most = number.try_into().ok().filter(|&most| most > 0).ok_or_else(|| {
+                    Error::new_spanned(value, "write 1 to 4294967295; to stop a task, pause it")
+                })?;
+                self.flow.concurrency = Some((at, most));
+            }
+            ("queue", value) => self.flow.queue = Some(read_text(&text(value)?, flow::queue)?),
+            ("unique", Expr::Lit(ExprLit { lit: Lit::Str(text), .. })) => {
+                self.flow.unique = Some((at, Some(read_text(text, flow::hold)?)));
+            }
+            ("ordered", Expr::Lit(ExprLit { lit: Lit::Str(text), .. })) => {
+                self.flow.ordered = Some((at, read_text(text, flow::skips_failed)?));
+            }
+            ("unique" | "ordered", value) => {
+                return Err(Error::new_spanned(
+                    value,
+                    format!("write `{key}` alone, or `{example}`"),
+                ));
+            }
+            ("rate", value) => self.flow.rate = Some(read_text(&text(value)?, flow::rate)?),
+            ("cron", value) => {
+                self.flow.cron = Some((at, read_text(&text(value)?, schedule::cron)?))
+            }
+            ("timezone", value) => {
+                self.flow.timezone = Some((at, read_text(&text(value)?, schedule::timezone)?));
+            }
             ("crate", Expr::Path(path)) => self.krate = path.path.clone(),
             (_, value) => return Err(wrong_form(value)),
         }
-        if !input.is_empty() && !input.peek(Token![,]) {
-            return Err(input.error("put a comma between options"));
-        }
-        Ok(())
+        end_of_option(input)
+    }
+}
+
+fn end_of_option(input: ParseStream<'_>) -> Result<()> {
+    if !input.is_empty() && !input.peek(Token![,]) {
+        return Err(input.error("put a comma between options"));
+    }
+    Ok(())
+}
+
+fn whole_number(value: &Expr) -> Option<i128> {
+    match ungrouped(value) {
+        Expr::Lit(ExprLit { lit: Lit::Int(number), .. }) => number.base10_parse().ok(),
+        Expr::Unary(ExprUnary { op: UnOp::Neg(_), expr, .. }) => whole_number(expr).map(|it| -it),
+        _ => None,
     }
 }
 

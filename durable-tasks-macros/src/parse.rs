@@ -8,6 +8,8 @@ use syn::spanned::Spanned;
 use syn::visit::Visit;
 use syn::{Attribute, Error, FnArg, Ident, ItemFn, Meta, Pat, PatIdent, PatType, Result};
 
+use crate::options::Options;
+
 pub(crate) struct TaskFn<'a> {
     pub function: &'a ItemFn,
     pub parameters: Vec<Parameter<'a>>,
@@ -53,6 +55,15 @@ impl<'a> TaskFn<'a> {
         let camel = function.unraw().to_string().to_upper_camel_case();
         let underscore = if camel.starts_with(char::is_numeric) { "_" } else { "" };
         format_ident!("{underscore}{camel}Task", span = function.span())
+    }
+
+    /// The name that it is stored under.
+    pub fn name(&self, options: &Options) -> String {
+        options.name.as_ref().map_or(self.function.sig.ident.unraw().to_string(), |it| it.value())
+    }
+
+    pub fn has_key(&self) -> bool {
+        self.parameters.iter().any(Parameter::is_key)
     }
 
     pub fn arguments(&self) -> impl Iterator<Item = (&Ident, &Parameter<'a>)> {

@@ -1,7 +1,6 @@
 //! The mistakes that show in the tokens alone. Those that need types are left to trait bounds.
 
 use quote::ToTokens;
-use syn::ext::IdentExt;
 use syn::visit::{self, Visit};
 use syn::{Error, Ident, Lifetime, Meta, Path, Result, ReturnType, Safety, Signature, Type};
 
@@ -34,7 +33,7 @@ pub(crate) fn check(task: &TaskFn<'_>, options: &Options) -> Result<()> {
         );
     }
     check_return(task, options)?;
-    check_names(signature, options)
+    check_names(task, options)
 }
 
 fn refuse(tokens: impl ToTokens, message: &str) -> Result<()> {
@@ -121,9 +120,9 @@ fn is_unit(ty: &Type) -> bool {
     matches!(ty, Type::Tuple(tuple) if tuple.elems.is_empty())
 }
 
-fn check_names(signature: &Signature, options: &Options) -> Result<()> {
-    let name = options.name.as_ref().map_or(signature.ident.unraw().to_string(), |it| it.value());
-    check_name(&name, &signature.ident)?;
+fn check_names(task: &TaskFn<'_>, options: &Options) -> Result<()> {
+    let name = task.name(options);
+    check_name(&name, &task.function.sig.ident)?;
     let mut names = vec![name];
     for alias in &options.aliases {
         if names.contains(&alias.value()) {

@@ -16,7 +16,7 @@ pub(crate) const LARGEST: usize = 256 << 20;
 const FRAME_START: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 pub(crate) fn pack(json: &Bytes) -> Bytes {
-    if json.len() <= COMPRESS_OVER {
+    if json.len() <= COMPRESS_OVER || json.starts_with(&FRAME_START) {
         return json.clone();
     }
     // It fails only for want of memory, and plain JSON is as good a payload.

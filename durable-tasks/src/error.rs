@@ -17,14 +17,31 @@ pub enum Error {
     #[error("{}", not_found(*.0))]
     NotFound(TaskId),
 
-    /// Only a failed task can be retried.
-    #[error("the status of task {id} is {status}; only a failed task can be retried")]
-    NotFailed {
+    /// The task's status doesn't allow what was asked.
+    #[error("the status of task {id} is {status}; {rule}")]
+    WrongStatus {
         /// The task.
         id: TaskId,
         /// The status that it has.
         status: Status,
+        /// What the call needs.
+        rule: &'static str,
     },
+
+    /// A `unique` task can't be retried, because a later task has its key.
+    #[error(
+        "task {id} is unique, and task {other} has its key now; cancel that one, or let it end"
+    )]
+    KeyTaken {
+        /// The task.
+        id: TaskId,
+        /// The one that has the key.
+        other: TaskId,
+    },
+
+    /// An argument of the call is wrong.
+    #[error("{0}")]
+    Invalid(String),
 
     /// The store was still out of reach when the shutdown's time ran out. The runtime keeps
     /// trying for as long as the process lives, and another `shutdown` waits again.

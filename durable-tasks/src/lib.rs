@@ -27,11 +27,13 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | Define a task, its retries and its timeout | [`durable_task`] |
+//! | Define a task: its retries, priority, limits and schedule | [`durable_task`] |
 //! | Choose a store, size the pool, share state | [`Builder`] |
-//! | Submit, look up and retry tasks, and shut down | [`Runtime`] |
+//! | Submit, list, retry, cancel and pause tasks, and shut down | [`Runtime`] |
+//! | Do that from a program without the tasks' code | [`admin`] |
+//! | Checkpoint a long task, and report its progress | [`Context`] |
 //! | Hear of outages and failures | [`alert`] |
-//! | Unit-test a task | [`testing::run`] |
+//! | Test tasks, and the code that submits them | [`testing`] |
 //! | Write a store or a broker of your own | [`store`], [`broker`] |
 //!
 //! The Cargo features `sqlite`, `redis`, `postgres` and `mysql` each bring one store; the first two
@@ -42,11 +44,13 @@
 // The RocketMQ client's futures nest too deeply for the default.
 #![recursion_limit = "256"]
 
+pub mod admin;
 pub mod alert;
 pub mod broker;
 mod chain;
 mod compression;
 mod error;
+mod flow;
 mod lifecycle;
 mod record;
 mod registry;
@@ -90,7 +94,7 @@ pub mod __private;
 ///
 /// | On a parameter | Meaning |
 /// |---|---|
-/// | `#[key]` | The business id, by its `Display`. It is stored beside the task, and logged |
+/// | `#[key]` | The business id, by its `Display`. It is searchable and logged, and is the scope of `unique` and `ordered` |
 /// | `#[state]` | Not stored or passed: a clone of the value of that type given to [`Builder::state`] |
 /// | `#[context]` | Not stored or passed: the run's [`Context`] |
 /// | `#[serde(..)]` | Applies to the argument as to a field of a struct |
@@ -103,16 +107,25 @@ pub mod __private;
 /// | `backoff = "1s..6h"`, or a fixed `"5s"` | `"1s..6h"`, doubling, with jitter |
 /// | `timeout = "30s"`, or `"none"` | `"1h"` |
 /// | `on_error = path`, a `fn(&E) -> `[`Retry`] | [`Retry::Backoff`] for every error |
+/// | `on_failed = path`, a function of the task and its last error, a `String`, for when it fails for good | None |
+/// | `priority = 5`: an `i8`, higher first | 0 |
+/// | `queue = "video"`: a budget of workers of its own | `"default"` |
+/// | `unique`: one unfinished task per key. `unique = "24h"`: and none for that long after one was accepted | No |
+/// | `ordered`: the tasks of a key run one at a time, in order. `ordered = "skip_failed"`: and pass a failed one | No |
+/// | `concurrency = 4`: the most that run at once on all nodes | No limit |
+/// | `rate = "100/s"`, or `"5/10m"`: the most starts on all nodes | No limit |
+/// | `cron = "0 3 * * *"`, or six fields with seconds first; `timezone = "Asia/Shanghai"` | None; UTC |
 /// | `crate = path`, if this crate goes by another name | `::durable_tasks` |
 ///
 /// A duration is a whole number and one of `ms`, `s`, `m`, `h` and `d`.
 pub use durable_tasks_macros::durable_task;
 
+pub use crate::admin::{Stats, TaskFilter, TaskPage, TaskRecord};
 pub use crate::alert::{Alert, AlertKind};
 pub use crate::error::Error;
-pub use crate::record::{ParseTaskIdError, Status, TaskId};
+pub use crate::record::{ParseTaskIdError, Progress, Status, TaskId};
 pub use crate::runtime::{
-    Builder, Context, Decision, Durability, Placement, Rejected, Runtime, ShutdownReport, Stats,
-    Submit, SubmitError, SubmitErrorKind, TaskError, TaskHandle, TaskRecord,
+    Builder, CheckpointError, Context, Decision, Durability, Next, Placement, Rejected, RunOutcome,
+    Runtime, ShutdownReport, Submit, SubmitError, SubmitErrorKind, TaskError, TaskHandle,
 };
 pub use crate::task::{Retry, Task};

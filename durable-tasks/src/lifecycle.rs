@@ -107,6 +107,12 @@ pub(crate) fn after_manual_retry(failed: &State) -> State {
     State { crashes: failed.crashes.min(ALONE_AFTER), ..failed.with_status(Status::Pending) }
 }
 
+/// It keeps its last error, and the count of crashes that isn't fatal.
+pub(crate) fn after_cancel(state: &State) -> State {
+    let crashes = state.crashes.min(ALONE_AFTER);
+    State { crashes, output: None, ..state.with_status(Status::Cancelled) }
+}
+
 /// Whether a task that is being forwarded has got further than the copy in the store that it is
 /// going to. Such a twin comes of a write whose outcome was unknown, or of a forwarder's crash.
 pub(crate) fn is_ahead_of_twin(forwarded: &Record, twin: &Record) -> bool {
@@ -114,6 +120,7 @@ pub(crate) fn is_ahead_of_twin(forwarded: &Record, twin: &Record) -> bool {
         // One lease, sent to both stores. It is the run in the fallback that took place.
         (_, Status::Running) => forwarded.token == twin.token,
         (Status::Success, Status::Pending | Status::Failed) => true,
+        (Status::Cancelled, Status::Pending) => true,
         (Status::Failed, Status::Pending) => forwarded.state.failures > twin.state.failures,
         // It was retried by hand after it had been copied.
         (Status::Running, Status::Failed) => {
@@ -146,15 +153,31 @@ fn storable(reason: &str) -> Arc<str> {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
     const SECOND: Duration = Duration::from_secs(1);
     const SIX_HOURS: Duration = Duration::from_secs(6 * 3600);
 
-    fn options(max_attempts: u32) -> Options {
-        let backoff = (SECOND, SIX_HOURS);
-        Options { name: "t", aliases: &[], max_attempts, backoff, timeout: None, file: "", line: 0 }
+    pub fn options(max_attempts: u32) -> Options {
+        Options {
+            name: "t",
+            aliases: &[],
+            max_attempts,
+            backoff: (SECOND, SIX_HOURS),
+            timeout: None,
+            priority: 0,
+            queue: "default",
+            has_key: false,
+            key_rule: None,
+            unique_for: None,
+            concurrency: None,
+            rate: None,
+            cron: None,
+            on_failed: None,
+            file: "",
+            line: 0,
+        }
     }
 
     fn running(failures: u32, crashes: u8) -> State {

@@ -4,7 +4,9 @@ use std::marker::PhantomData;
 
 pub use {inventory, serde};
 
+pub use crate::record::KeyRule;
 pub use crate::registry::Entry;
+pub use crate::runtime::on_failed::apply_on_failed;
 pub use crate::task::Options;
 pub use crate::task::bounds::{Argument, CustomArgument, IsContext, Key, Returned, Shape, Shared};
 pub use crate::task::codec::{Codec, Subject};

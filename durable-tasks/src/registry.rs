@@ -6,6 +6,7 @@ use std::error::Error;
 use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use crate::flow::Saved;
 use crate::lifecycle::Ending;
 use crate::task::codec::CodecError;
 use crate::task::definition::Body;
@@ -34,6 +35,22 @@ impl Entry {
         }
     }
 
+    /// The task that calls `T`'s `on_failed` function. It has `T`'s own payload.
+    #[must_use]
+    pub const fn after_failure_of<T: Task>() -> Self {
+        Self {
+            options: || T::definition().options.on_failed.unwrap_or(&T::definition().options),
+            states: Vec::new,
+            decode: |json| Ok(Box::new(AfterFailure(T::definition().arguments.decode(json)?))),
+        }
+    }
+
+    /// What a run would lack.
+    pub(crate) fn missing_state(&self, states: &States) -> Option<String> {
+        let missing = states.first_missing(&(self.states)())?;
+        Some(describe_missing(self.options(), &Missing(missing)))
+    }
+
     pub(crate) fn options(&self) -> &'static Options {
         (self.options)()
     }
@@ -45,21 +62,51 @@ impl Entry {
 
 /// A task of any type.
 pub(crate) trait Runnable: Send {
+    fn key(&self) -> Option<String>;
+
     fn bind(
         self: Box<Self>,
         supplies: &Supplies<'_>,
+        saved: Option<&[u8]>,
         max_output: usize,
     ) -> Result<Body<Ending>, Missing>;
 }
 
 impl<T: Task> Runnable for T {
+    fn key(&self) -> Option<String> {
+        (T::definition().key)(self)
+    }
+
     fn bind(
         self: Box<Self>,
         supplies: &Supplies<'_>,
+        _: Option<&[u8]>,
         max_output: usize,
     ) -> Result<Body<Ending>, Missing> {
         let body = (T::definition().bind)(*self, supplies)?;
         Ok(body.map(move |returned| conclude::<T>(returned, max_output)))
+    }
+}
+
+struct AfterFailure<T>(T);
+
+impl<T: Task> Runnable for AfterFailure<T> {
+    fn key(&self) -> Option<String> {
+        self.0.key()
+    }
+
+    fn bind(
+        self: Box<Self>,
+        supplies: &Supplies<'_>,
+        saved: Option<&[u8]>,
+        _: usize,
+    ) -> Result<Body<Ending>, Missing> {
+        let on_failed = T::definition().on_failed.ok_or(Missing("on_failed"))?;
+        let body = on_failed(self.0, Saved::read(saved).failure.unwrap_or_default(), supplies)?;
+        Ok(body.map(|handled| match handled {
+            Ok(()) => Ending::Succeeded(None),
+            Err(error) => Ending::failed(with_causes(&*error)),
+        }))
     }
 }
 
@@ -103,7 +150,7 @@ impl Registry {
         let mut problems = Vec::new();
         for entry in entries() {
             let options = entry.options();
-            for &name in std::iter::once(&options.name).chain(options.aliases) {
+            for name in options.names() {
                 if let Some(other) = by_name.insert(name, entry) {
                     let other = other.options();
                     problems.push(format!(
@@ -117,13 +164,10 @@ impl Registry {
         all_clear(&problems).map(|()| Self(by_name))
     }
 
-    /// The error lists each task that would lack a `#[state]` value.
-    pub fn check_states(states: &States) -> Result<(), String> {
-        let problem = |entry: &Entry| {
-            let missing = states.first_missing(&(entry.states)())?;
-            Some(describe_missing(entry.options(), &Missing(missing)))
-        };
-        all_clear(&entries().into_iter().filter_map(problem).collect::<Vec<_>>())
+    /// The error lists each task that the node `runs`, and that would lack a `#[state]` value.
+    pub fn check_states(states: &States, runs: impl Fn(&Options) -> bool) -> Result<(), String> {
+        let run_here = entries().into_iter().filter(|entry| runs(entry.options()));
+        all_clear(&run_here.filter_map(|entry| entry.missing_state(states)).collect::<Vec<_>>())
     }
 
     pub fn get(&self, name: &str) -> Option<&'static Entry> {
@@ -140,7 +184,7 @@ pub(crate) fn describe_missing(options: &Options, Missing(state): &Missing) -> S
 }
 
 /// In source order, because the order of linking would make messages vary.
-fn entries() -> Vec<&'static Entry> {
+pub(crate) fn entries() -> Vec<&'static Entry> {
     let mut entries: Vec<_> = inventory::iter::<&Entry>.into_iter().copied().collect();
     entries.sort_by_key(|entry| (entry.options().file, entry.options().line));
     entries

@@ -53,7 +53,7 @@ async fn a_task_out_of_attempts_is_kept_until_it_is_retried(backend: Backend) {
     assert_eq!(handle.result().await, Ok(handle.id()));
 
     let again = tasks.retry(handle.id()).await;
-    assert!(matches!(again, Err(Error::NotFailed { status: Status::Success, .. })), "{again:?}");
+    assert!(matches!(again, Err(Error::WrongStatus { status: Status::Success, .. })), "{again:?}");
     assert!(matches!(tasks.retry(TaskId::new()).await, Err(Error::NotFound(_))));
 }
 

@@ -32,10 +32,10 @@ async fn a_task_is_written_as_the_documented_json(topic: Topic) {
     let mut messages: Vec<Value> = topic.take(2).await.iter().map(read).collect();
     messages.sort_by_key(|message| message["taskClass"].to_string());
     let expected = [
-        json!({"taskClass": "double", "taskData": {"n": 1}, "taskId": plain, "taskNamespace": "default"}),
+        json!({"taskClass": "double", "taskData": {"n": 1}, "taskId": plain, "taskNamespace": "default", "taskPriority": 0}),
         json!({
             "taskClass": "greet", "taskData": {"n": 7, "text": text}, "taskId": keyed,
-            "taskNamespace": "default", "taskKey": "7", "taskRunAt": 1_900_000_000_123_u64,
+            "taskNamespace": "default", "taskPriority": 0, "taskKey": "7", "taskRunAt": 1_900_000_000_123_u64,
         }),
     ];
     assert!(messages == expected, "{messages:?}");

@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use durable_tasks::Status;
-use durable_tasks::store::{Claim, Insert, Lane, LaneSurvey, State, Take, Timestamp, When, Write};
+use durable_tasks::store::{
+    Claim, Filter, Insert, Lane, LaneSurvey, Query, Slot, SlotRule, State, Take, Timestamp, When,
+    Write,
+};
 use support::backend::{leased, pending};
 use support::{Backend, ms, on_each_store, secs};
 use tokio::task::JoinSet;
@@ -34,7 +37,8 @@ on_each_store!(a_claim_ahead_of_time_takes_what_isnt_due_too);
 async fn a_claim_ahead_of_time_takes_what_isnt_due_too(backend: Backend) {
     let raw = backend.raw().await;
     let inserted = raw.insert_all([due_at(u64::MAX), due_at(1)]).await;
-    let records = claim(&raw, Claim { ahead_of_time: true, ..claim_of([take("a", 9)]) }).await;
+    let records =
+        claim(&raw, Claim { due_by: Some(Timestamp::MAX), ..claim_of([take("a", 9)]) }).await;
     assert_eq!(
         (ids(&records), records[1].due_at),
         (vec![inserted[1], inserted[0]], Timestamp::MAX)
@@ -166,4 +170,42 @@ async fn another_nodes_insert_is_signalled(backend: Backend) {
 
     other.insert(pending("a", "{}")).await;
     listener.store.changed().await;
+}
+
+on_each_store!(a_take_by_id_gets_that_task_only_if_it_could_be_claimed);
+async fn a_take_by_id_gets_that_task_only_if_it_could_be_claimed(backend: Backend) {
+    let raw = backend.raw().await;
+    let in_line = || Insert {
+        slot: Some(Slot { key: "k".into(), rule: SlotRule::Ordered }),
+        ..pending("a", "{}")
+    };
+    let late = Insert { due: When::After(secs(600)), ..pending("a", "{}") };
+    let tasks =
+        raw.insert_all([in_line(), in_line(), late, pending("b", "{}"), pending("a", "[4]")]).await;
+    let only = |&id: &_| Take { only: Some(id), ..take("a", 1) };
+    let takes = Vec::from_iter(tasks[1..].iter().chain(&tasks[4..]).map(only));
+    let records = claim(&raw, claim_of(takes)).await;
+    assert_eq!(records, [raw.record(tasks[4]).await]);
+    assert_eq!((records[0].state.status, &*records[0].payload), (Status::Running, &b"[4]"[..]));
+}
+
+on_each_store!(unprepared_tasks_have_a_lane_of_their_own_whose_head_can_be_read);
+async fn unprepared_tasks_have_a_lane_of_their_own_whose_head_can_be_read(backend: Backend) {
+    let raw = backend.raw().await;
+    let state = State { unprepared: true, ..State::default() };
+    let outside = |due| Insert { state: state.clone(), due, ..pending("a", "{}") };
+    let tasks = raw
+        .insert_all([outside(When::After(secs(600))), pending("z", "{}"), outside(When::NOW)])
+        .await;
+    let unprepared = Lane { unprepared: true, ..lane("a") };
+    let mut lanes = Vec::from_iter(
+        raw.store.survey().await.unwrap().lanes.into_iter().map(|it| (it.lane, it.due)),
+    );
+    lanes.sort();
+    assert_eq!(lanes, [(unprepared.clone(), 1), (lane("z"), 1)]);
+
+    let head = raw.store.find(Query::new(Filter::Lane(unprepared.clone()), 9)).await.unwrap();
+    assert_eq!(ids(&head.records), [tasks[2], tasks[0]]);
+    assert_eq!(claim_ids(&raw, "a", 9).await, []);
+    assert_eq!(ids(&claim(&raw, claim_of([Take::new(unprepared, 9)])).await), [tasks[2]]);
 }

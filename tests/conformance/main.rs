@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod cells;
+mod changes;
 mod claims;
 mod formats;
 mod queries;
@@ -15,16 +16,16 @@ use support::backend::Raw;
 use support::secs;
 
 fn lane(name: &'static str) -> Lane {
-    Lane { name: name.into(), priority: 0, crashes: 0 }
+    Lane::new(name)
 }
 
 fn take(name: &'static str, limit: usize) -> Take {
-    Take { lane: lane(name), limit, guard: None }
+    Take::new(lane(name), limit)
 }
 
 fn claim_of(takes: impl Into<Vec<Take>>) -> Claim {
     let lease = Lease { token: Token::random(), duration: secs(60) };
-    Claim { takes: takes.into(), max_bytes: usize::MAX, lease, ahead_of_time: false }
+    Claim { takes: takes.into(), max_bytes: usize::MAX, lease, due_by: None }
 }
 
 async fn claim(raw: &Raw, claim: Claim) -> Vec<Record> {

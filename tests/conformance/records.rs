@@ -1,7 +1,10 @@
 //! Inserts, and the writes that are guarded by status and token.
 
+use durable_tasks::Progress;
 use durable_tasks::Status;
-use durable_tasks::store::{Insert, Outcome, Set, State, Target, Timestamp, Token, When, Write};
+use durable_tasks::store::{
+    Insert, KeyRule, Outcome, Set, State, Target, Timestamp, Token, When, Write,
+};
 use support::backend::{leased, pending};
 use support::{Backend, ms, on_each_store, secs};
 
@@ -17,6 +20,9 @@ async fn a_record_comes_back_as_it_went_in(backend: Backend) {
         crashes: 255,
         last_error: Some("'; DROP TABLE durable_tasks; -- é\n]]".into()),
         output: Some(vec![0, 255, 1].into()),
+        unprepared: true,
+        key_rule: Some(KeyRule::OrderedSkipFailed),
+        progress: Some(Progress { done: u64::MAX, total: u64::MAX }),
     };
     let due = Timestamp::from_millis(1_234_567_890_123);
     let insert = Insert {
@@ -195,7 +201,10 @@ async fn a_set_replaces_the_state_and_only_a_given_due_time(backend: Backend) {
     assert_outcome!(raw.write(Write::Set(retry)).await, Outcome::Done);
     let record = raw.record(held.id).await;
     assert_eq!((record.state.last_error, record.due_at), (None, record.updated_at.plus(secs(90))));
-    assert_eq!((record.payload, record.state.output, record.output_len), (held.payload, None, 0));
+    assert_eq!(
+        (record.payload, record.state.output, record.output_len),
+        (held.payload, marked.output, 1)
+    );
 }
 
 on_each_store!(each_write_sees_those_before_it_in_its_batch);

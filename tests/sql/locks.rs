@@ -148,12 +148,11 @@ async fn a_claim_locks_only_what_it_takes(backend: Backend) {
 }
 
 pub fn claim_one() -> Write {
-    let lane = Lane { name: "a".into(), priority: 0, crashes: 0 };
     Write::Claim(Claim {
-        takes: vec![Take { lane, limit: 1, guard: None }],
+        takes: vec![Take::new(Lane::new("a"), 1)],
         max_bytes: usize::MAX,
         lease: Lease { token: Token::random(), duration: secs(60) },
-        ahead_of_time: false,
+        due_by: None,
     })
 }
 

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use durable_tasks::store::{self, Identity, Insert, NodeId, Outcome, Query, Record, Store, Write};
 use durable_tasks::{Builder, Runtime, Status, TaskId};
 use tempfile::TempDir;
 
 use crate::probe::Probe;
-use crate::{provided, secs, until};
+use crate::{PATIENCE, ms, provided, secs, until};
 
 #[derive(Clone)]
 pub struct Backend {
@@ -179,9 +180,22 @@ impl Raw {
         counts.iter().filter(|count| count.status == status).map(|count| count.tasks).sum()
     }
 
+    /// Gives up when the count stands still. A count of many tasks is work for the server, so most
+    /// of the time is left to those tasks.
     pub async fn until_count(&self, status: Status, tasks: u64) {
-        until(&format!("{tasks} tasks are {status}"), async || self.count(status).await == tasks)
-            .await;
+        let (mut last, mut changed_at) = (None, Instant::now());
+        loop {
+            let asked_at = Instant::now();
+            let count = self.count(status).await;
+            if count == tasks {
+                return;
+            }
+            if last.replace(count) != Some(count) {
+                changed_at = asked_at;
+            }
+            assert!(changed_at.elapsed() < PATIENCE, "{count} tasks are {status}, not {tasks}");
+            tokio::time::sleep((asked_at.elapsed() * 10).clamp(ms(10), secs(2))).await;
+        }
     }
 
     pub async fn until_status(&self, id: TaskId, status: Status) -> Record {

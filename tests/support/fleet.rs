@@ -18,6 +18,9 @@ pub struct NodeSettings {
     pub workers: Option<usize>,
     pub queue_capacity: Option<usize>,
     pub lease: Option<Duration>,
+    /// The queues that it runs besides the default one, each with its workers.
+    pub queues: Vec<(String, usize)>,
+    pub replay_schedule: Option<String>,
     pub submit_only: bool,
     pub on_overflow: bool,
     /// The URLs of further stores.
@@ -81,7 +84,7 @@ impl Fleet {
         Self { program, backend: backend.clone() }
     }
 
-    fn ledger_path(&self) -> PathBuf {
+    pub fn ledger_path(&self) -> PathBuf {
         self.backend.folder.path().join("ledger")
     }
 

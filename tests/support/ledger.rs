@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use durable_tasks::TaskId;
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,12 @@ pub enum Event {
     },
     Started(TaskId),
     Ended(TaskId),
+    /// A run of a task with this key and number has begun, at this time.
+    Entered(String, u64, SystemTime),
+    /// It has ended, or has been dropped.
+    Exited(String, u64),
+    /// The process with this id is dead.
+    Killed(u32),
     /// A command has been carried out. With it comes the process's peak memory, in bytes.
     Done(u64),
 }

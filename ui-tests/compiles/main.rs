@@ -6,6 +6,7 @@
 
 pub mod attributes;
 pub mod conditional_parameters;
+pub mod flow_options;
 pub mod forbidden_lints;
 pub mod inside_macro_rules;
 pub mod patterns;
@@ -25,6 +26,7 @@ const fn name<T: Task>(_: &T) -> &'static str {
 fn each_form_builds_a_task_of_the_expected_name() {
     assert_eq!(name(&attributes::documented(1)), "documented");
     assert_eq!(name(&conditional_parameters::conditional(1, 2)), "conditional");
+    assert_eq!(name(&flow_options::limited(1)), "limited");
     assert_eq!(name(&inside_macro_rules::generated(1, 2)), "from.a.macro");
     assert_eq!(name(&patterns::patterns(1, (2, 3), [4, 5], true, (6, 7))), "patterns");
     assert_eq!(name(&raw_identifiers::r#move(1, 2)), "move");

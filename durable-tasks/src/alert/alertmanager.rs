@@ -83,6 +83,7 @@ impl Connected {
             AlertKind::StoreFull => ("DurableTasksStoreFull", "warning"),
             AlertKind::TasksRefused => ("DurableTasksRefused", "critical"),
             AlertKind::TasksFailed => ("DurableTasksFailed", "warning"),
+            AlertKind::KeysBlocked => ("DurableTasksKeysBlocked", "critical"),
             AlertKind::BacklogLate => ("DurableTasksBacklogLate", "warning"),
         };
         let mut labels = json!({

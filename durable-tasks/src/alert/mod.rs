@@ -41,6 +41,8 @@ pub enum AlertKind {
     TasksRefused,
     /// Some tasks failed for good.
     TasksFailed,
+    /// Some `ordered` tasks failed for good, and hold up the later tasks of their keys.
+    KeysBlocked,
     /// A store's oldest due task, or a broker's oldest message, has waited longer than
     /// [`Builder::alert_if_late`](crate::Builder::alert_if_late). It is resolved when none has.
     BacklogLate,
@@ -55,13 +57,14 @@ impl AlertKind {
             Self::StoreFull => "store_full",
             Self::TasksRefused => "tasks_refused",
             Self::TasksFailed => "tasks_failed",
+            Self::KeysBlocked => "keys_blocked",
             Self::BacklogLate => "backlog_late",
         }
     }
 
     /// Whether it lasts until it is resolved, rather than counting what has happened.
     const fn is_a_condition(self) -> bool {
-        !matches!(self, Self::TasksRefused | Self::TasksFailed)
+        !matches!(self, Self::TasksRefused | Self::TasksFailed | Self::KeysBlocked)
     }
 }
 
@@ -131,6 +134,11 @@ impl fmt::Display for Alert {
             (AlertKind::TasksFailed, _) => {
                 write!(f, "{count} {task:?} {tasks} failed for good; the store has the errors")
             }
+            (AlertKind::KeysBlocked, _) => write!(
+                f,
+                "{count} failed {task:?} {tasks} will hold up all later ones of the same key; \
+                 retry, cancel or delete each"
+            ),
             (AlertKind::BacklogLate, false) if self.task.is_none() => write!(
                 f,
                 "a message has waited over {} s in {store}; check that nodes drain it before its \

@@ -26,6 +26,8 @@ pub(crate) struct Heading<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_run_at: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_priority: Option<i8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub task_attempts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_error: Option<&'a str>,
@@ -66,6 +68,7 @@ pub(crate) struct Submission {
     pub key: Option<String>,
     pub arguments: Bytes,
     pub run_at: Option<Timestamp>,
+    pub priority: Option<i8>,
     pub namespace: Option<String>,
 }
 
@@ -114,6 +117,7 @@ impl Delivery {
             key,
             arguments: fields.arguments()?,
             run_at: run_at.filter(|&millis| millis > 0).map(Timestamp::from_millis),
+            priority: fields.value("taskPriority", "a whole number from -128 to 127")?,
             namespace: namespace.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()),
             name,
         }))
@@ -206,6 +210,7 @@ mod tests {
             task_namespace: "shop",
             task_key: Some("a\0b"),
             task_run_at: Some(1_800_000_000_000),
+            task_priority: Some(-5),
             task_attempts: Some(3),
             task_error: Some("no"),
         };
@@ -215,6 +220,7 @@ mod tests {
             key: Some("a\0b".to_owned()),
             arguments: arguments.into(),
             run_at: Some(Timestamp::from_millis(1_800_000_000_000)),
+            priority: Some(-5),
             namespace: Some("shop".to_owned()),
         };
         assert_eq!(read(heading.write(Some(arguments.as_bytes()))), expected);

@@ -49,26 +49,30 @@ impl Chain {
         found
     }
 
-    /// One task, with its payload and its output, and the tier that has it.
-    pub async fn record(&self, id: TaskId) -> Result<Option<(Arc<Tier>, Record)>, StoreError> {
+    /// One task, without its payload or output, and the tier that has it.
+    pub async fn locate(&self, id: TaskId) -> Result<Option<(Arc<Tier>, Record)>, StoreError> {
         let mut thorough = false;
         loop {
             let Found { mut records, gap } = self.find(&[id], thorough).await;
             match (records.remove(&id), gap) {
-                (Some((tier, Record { payload_len, output_len, .. })), _) => {
-                    let mut page = tier.find(Query::by_id(id), payload_len + output_len).await?;
-                    // Otherwise it has just been moved or removed.
-                    if let Some(record) = page.records.pop() {
-                        return Ok(Some((tier, record)));
-                    }
-                }
-                (None, None) => return Ok(None),
                 (None, Some((_, error))) if thorough || self.stores.len() == 1 => {
                     return Err(error);
                 }
                 (None, Some(_)) => thorough = true,
+                (found, _) => return Ok(found),
             }
         }
+    }
+
+    /// One task, with its payload and its output.
+    pub async fn record(&self, id: TaskId) -> Result<Option<Record>, StoreError> {
+        while let Some((tier, outline)) = self.locate(id).await? {
+            // Otherwise it has just been moved or removed.
+            if let Some(record) = tier.whole(vec![id], outline.size()).await?.pop() {
+                return Ok(Some(record));
+            }
+        }
+        Ok(None)
     }
 
     /// Fails if no store answers, or with none in the chain, if no broker does.
@@ -105,4 +109,22 @@ impl Found {
             self.records.insert(record.id, (Arc::clone(tier), record));
         }
     }
+}
+
+/// Groups items of these sizes in order, ending a group with the item that brings it to `max_bytes`.
+pub(crate) fn in_groups<T>(
+    sizes: impl IntoIterator<Item = (T, usize)>,
+    max_bytes: usize,
+) -> Vec<(Vec<T>, usize)> {
+    let mut groups: Vec<(Vec<T>, usize)> = Vec::new();
+    for (item, size) in sizes {
+        match groups.last_mut() {
+            Some((group, bytes)) if *bytes < max_bytes => {
+                group.push(item);
+                *bytes += size;
+            }
+            _ => groups.push((vec![item], size)),
+        }
+    }
+    groups
 }

@@ -19,7 +19,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 pub(crate) use self::committer::Landed;
-pub(crate) use self::lookup::{Counts, Found};
+pub(crate) use self::lookup::{Counts, Found, in_groups};
 pub(crate) use self::outlet::Outlet;
 use self::router::Router;
 pub(crate) use self::router::{Order, Placed};

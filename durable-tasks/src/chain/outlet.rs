@@ -74,6 +74,7 @@ impl Outlet {
             task_namespace: &self.role.namespace,
             task_key: insert.key.as_deref(),
             task_run_at: (insert.due != When::NOW).then(|| insert.due.resolve(now()).as_millis()),
+            task_priority: (!insert.state.unprepared).then_some(insert.state.priority),
             task_attempts: None,
             task_error: None,
         };

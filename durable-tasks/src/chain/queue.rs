@@ -102,12 +102,12 @@ impl Queue {
         self.leases.iter().chain(&self.own).chain(&self.callers).any(|(_, ticket)| wanted(ticket))
     }
 
-    pub fn remove_if(&mut self, doomed: impl Fn(&Ticket) -> bool) -> Vec<Ticket> {
+    pub fn remove_if(&mut self, doomed: impl Fn(&Entry) -> bool) -> Vec<Entry> {
         let mut removed = Vec::new();
         for line in [&mut self.leases, &mut self.own, &mut self.callers] {
-            if line.iter().any(|(_, ticket)| doomed(ticket)) {
-                let (gone, kept): (VecDeque<_>, _) = line.drain(..).partition(|(_, it)| doomed(it));
-                removed.extend(gone.into_iter().map(|(_, ticket)| ticket));
+            if line.iter().any(&doomed) {
+                let (gone, kept): (VecDeque<_>, _) = line.drain(..).partition(&doomed);
+                removed.extend(gone);
                 *line = kept;
             }
         }

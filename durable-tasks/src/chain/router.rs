@@ -23,6 +23,8 @@ pub(crate) enum Order {
     /// For one that a store serves better, but that a broker can keep from being lost.
     StoresFirst,
     StoresOnly,
+    /// For one that has a slot, which only one store can judge.
+    FirstStore,
 }
 
 pub(super) struct Router {
@@ -161,6 +163,7 @@ impl<F: FnOnce(Result<Placed, StoreError>) + Send + 'static> Journey<F> {
             Order::AsGiven => &self.chain.tiers,
             Order::StoresFirst => &self.chain.router.stores_first,
             Order::StoresOnly => &self.chain.stores,
+            Order::FirstStore => self.chain.stores.get(..1).unwrap_or_default(),
         }
     }
 

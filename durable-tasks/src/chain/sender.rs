@@ -3,6 +3,7 @@
 //! A deadline counts only the time in which the store has given no answer at all, so a store that
 //! is busy slows its callers and a store that is silent fails them.
 
+use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use super::Tier;
 use super::committer::{Committer, Landed};
 use super::queue::{Entry, Ticket, Waiter};
+use crate::record::Record;
 use crate::store::{Outcome, StoreError, StoreErrorKind, Write};
 use crate::sync::lock;
 
@@ -58,7 +60,15 @@ impl Sender<'_> {
             let batch = {
                 let mut shared = lock(&self.committer.shared);
                 if !self.refused.is_empty() && Instant::now() >= resend_at {
-                    self.refused.drain(..).for_each(|entry| shared.queue.push(entry));
+                    shared.queue.put_back(std::mem::take(&mut self.refused));
+                }
+                // These would overtake a resting write in its line.
+                let lines: HashSet<_> = self.refused.iter().filter_map(|it| it.0.line()).collect();
+                if !lines.is_empty() {
+                    let is_behind =
+                        |(write, _): &Entry| write.line().is_some_and(|it| lines.contains(it));
+                    let behind = shared.queue.remove_if(is_behind);
+                    self.refused.extend(behind);
                 }
                 shared.queue.take_batch(self.tier.budget.bytes())
             };
@@ -232,8 +242,8 @@ impl Sender<'_> {
             ticket.in_doubt = true;
             ticket.fail(&error);
         }
-        let waiting = lock(&self.committer.shared).queue.remove_if(overdue);
-        for mut ticket in waiting {
+        let waiting = lock(&self.committer.shared).queue.remove_if(|(_, ticket)| overdue(ticket));
+        for (_, mut ticket) in waiting {
             ticket.fail(&error);
         }
     }
@@ -248,7 +258,7 @@ fn claimable_bytes(writes: &[Write]) -> usize {
 
 fn claimed_bytes(outcomes: &[Outcome]) -> usize {
     let bytes = |outcome: &Outcome| match outcome {
-        Outcome::Claimed(records) => records.iter().map(|record| record.payload_len).sum(),
+        Outcome::Claimed(records) => records.iter().map(Record::size).sum(),
         _ => 0,
     };
     outcomes.iter().map(bytes).sum()

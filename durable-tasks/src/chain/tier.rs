@@ -2,6 +2,7 @@
 
 use std::future::Future;
 use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -12,8 +13,10 @@ use super::budget::ByteBudget;
 use super::committer::Committer;
 use super::health::Health;
 use super::outlet::Outlet;
-use crate::record::{TaskId, Timestamp};
-use crate::store::{Count, Identity, Outcome, Page, Query, Store, StoreError, Survey, Write};
+use crate::record::{Record, TaskId, Timestamp};
+use crate::store::{
+    Count, Filter, Identity, Outcome, Page, Query, Store, StoreError, Survey, Write,
+};
 use crate::sync::lock;
 
 pub(crate) enum Backend {
@@ -40,6 +43,8 @@ pub(crate) struct Tier {
     pub budget: ByteBudget,
     /// Tells its replayer that this node has stored a task that is due, or soon will be.
     pub stored_due: Notify,
+    /// Tells it that its last survey won't do, even if that showed work enough.
+    pub has_news: AtomicBool,
 }
 
 impl Tier {
@@ -62,11 +67,18 @@ impl Tier {
             committer: Committer::default(),
             budget: ByteBudget::new(timeout),
             stored_due: Notify::new(),
+            has_news: AtomicBool::new(false),
         }
     }
 
     pub fn label(&self) -> &str {
         &self.label
+    }
+
+    /// Has the replayer survey the store before it claims again.
+    pub fn ask_for_survey(&self) {
+        self.has_news.store(true, Ordering::Release);
+        self.stored_due.notify_one();
     }
 
     /// For a call that passes it over.
@@ -131,6 +143,13 @@ impl Tier {
     /// `bytes` is how large the answer is known to be.
     pub async fn find(&self, query: Query, bytes: usize) -> Result<Page, StoreError> {
         self.read(bytes, |store| store.find(query.clone())).await
+    }
+
+    /// Those of these tasks that still exist, with their payloads and outputs. `bytes` is their size.
+    pub async fn whole(&self, ids: Vec<TaskId>, bytes: usize) -> Result<Vec<Record>, StoreError> {
+        let limit = ids.len();
+        let query = Query { payloads: true, outputs: true, ..Query::new(Filter::Ids(ids), limit) };
+        Ok(self.find(query, bytes).await?.records)
     }
 
     pub async fn counts(&self) -> Result<Vec<Count>, StoreError> {

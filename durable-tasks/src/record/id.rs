@@ -77,7 +77,17 @@ impl Token {
     /// A token for a new claim.
     #[must_use]
     pub fn random() -> Self {
-        Self(rand::random_range(1..=i64::MAX))
+        Self(rand::random_range(2..=i64::MAX) & !1)
+    }
+
+    /// What replaces a run's token to ask for its cancellation. Its node's next write is stale, and
+    /// finds that this one isn't.
+    pub(crate) fn cancelling(self) -> Self {
+        Self(self.0 | 1)
+    }
+
+    pub(crate) fn is_cancelling(self) -> bool {
+        self == self.cancelling()
     }
 
     /// A token for a claim that moves a task to another store, and doesn't run it.

@@ -1,6 +1,8 @@
 //! Plain data: what a store keeps of a task.
 
 mod id;
+mod key_rule;
+mod progress;
 mod time;
 
 use std::borrow::Cow;
@@ -11,6 +13,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 pub use id::{NodeId, ParseTaskIdError, TaskId, Token};
+pub use key_rule::{KeyRule, Turn};
+pub use progress::Progress;
 pub use time::{Timestamp, When};
 
 /// The name that a task is stored and replayed under.
@@ -19,6 +23,21 @@ pub type Name = Cow<'static, str>;
 /// The longest name that the attribute allows, and that every store can hold.
 pub(crate) const MAX_NAME_BYTES: usize = 200;
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
+
+pub(crate) const DEFAULT_NAMESPACE: &str = "default";
+
+pub(crate) fn check_namespace(namespace: &str) -> Result<(), String> {
+    if namespace.is_empty() || namespace.len() > 128 {
+        Err("the namespace is empty or too long; give 1 to 128 bytes".to_owned())
+    } else if namespace.contains(char::is_control) || namespace.trim() != namespace {
+        Err("the namespace has a control character, or a space at one end; remove it".to_owned())
+    } else {
+        Ok(())
+    }
+}
+
+/// The name of the records that say which dead letters are still to be published. They are no tasks.
+pub(crate) const DEAD_LETTER_NOTE: &str = "durable_tasks.dead_letter_to_publish";
 
 /// Where a task is in its life.
 #[derive(
@@ -76,8 +95,16 @@ pub struct State {
     pub crashes: u8,
     /// Why the latest failed attempt failed. It never holds NUL.
     pub last_error: Option<Arc<str>>,
-    /// The encoded output of a task that succeeded. `None` stands for JSON's `null`.
+    /// Once the task has succeeded, its encoded output, with `None` for JSON's `null`. Until then,
+    /// the JSON that its runs have saved, which a write with `None` leaves as it is.
     pub output: Option<Bytes>,
+    /// It came from outside, and no node has yet given it its key, priority and slot. Part of the
+    /// task's lane.
+    pub unprepared: bool,
+    /// How it uses its slot, for those who can't look its name up.
+    pub key_rule: Option<KeyRule>,
+    /// What its latest run has reported.
+    pub progress: Option<Progress>,
 }
 
 impl State {
@@ -85,6 +112,13 @@ impl State {
     #[must_use]
     pub fn with_status(&self, status: Status) -> Self {
         Self { status, ..self.clone() }
+    }
+
+    /// A broker's message has no room for what became of earlier attempts, or for a slot.
+    pub(crate) fn fits_a_message(&self) -> bool {
+        let Self { status, priority, unprepared, .. } = *self;
+        matches!(status, Status::Pending | Status::Running)
+            && *self == Self { status, priority, unprepared, ..Self::default() }
     }
 }
 
@@ -119,6 +153,8 @@ pub struct Record {
     pub output_len: usize,
     /// What the latest write set. It has no output unless the read asked for outputs.
     pub state: State,
+    /// Its place in a slot.
+    pub turn: Turn,
     /// The token of the latest claim.
     pub token: Token,
     /// The node that made the latest claim.
@@ -131,6 +167,14 @@ pub struct Record {
     pub updated_at: Timestamp,
     /// When it is or was due.
     pub due_at: Timestamp,
+}
+
+impl Record {
+    /// The bytes of its payload and its output together.
+    #[must_use]
+    pub fn size(&self) -> usize {
+        self.payload_len + self.output_len
+    }
 }
 
 impl fmt::Debug for Record {

@@ -1,17 +1,23 @@
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 
+use super::middleware::{Middleware, Next, RunOutcome};
+use super::rehearsal::Rehearsal;
 use super::rejection::{Decision, Rejected, RejectionHandler};
+use super::services::cron::Recurring;
 use super::settings::{Durability, FOREVER, Settings};
 use super::{Runtime, services};
 use crate::alert::{AlertSink, Sink};
 use crate::broker::{self, Broker};
 use crate::error::Error;
-use crate::registry::Registry;
+use crate::flow::Schedule;
+use crate::registry::{self, Registry};
 use crate::scheme;
 use crate::store::{self, Store, StoreError};
+use crate::task::Options;
 use crate::task::supplies::States;
 
 /// Sets a [`Runtime`] up. Only the store is required; [`start`](Self::start) checks the rest.
@@ -35,6 +41,7 @@ pub struct Builder {
     settings: Settings,
     states: States,
     on_rejected: Option<RejectionHandler>,
+    middleware: Vec<Middleware>,
     sinks: Vec<Result<Box<dyn Sink>, String>>,
 }
 
@@ -54,6 +61,11 @@ pub(super) struct Blueprint {
     pub registry: Registry,
     pub states: States,
     pub on_rejected: Option<RejectionHandler>,
+    pub middleware: Vec<Middleware>,
+    pub queues: Vec<(&'static str, usize)>,
+    pub timetable: Vec<Recurring>,
+    pub replay_schedule: Option<Arc<Schedule>>,
+    pub rehearsal: Option<Rehearsal>,
     pub host: Handle,
 }
 
@@ -129,13 +141,28 @@ impl Builder {
         self
     }
 
-    /// How many tasks run at once on this node. 64 by default.
+    /// How many tasks run at once on this node, in each queue that has no number of its own. 64 by
+    /// default.
     pub fn workers(mut self, workers: usize) -> Self {
         self.settings.workers = workers;
         self
     }
 
-    /// How many tasks may wait in memory for a worker.
+    /// How many of the tasks with `queue = name` run at once on this node. They use no other queue's
+    /// workers. The tasks that name no queue are in `"default"`.
+    pub fn queue(mut self, name: impl Into<String>, workers: usize) -> Self {
+        self.settings.queues.push((name.into(), workers));
+        self
+    }
+
+    /// Runs only the tasks of these queues, and needs only their `#[state]` values. It still
+    /// submits any task. By default a node runs every queue.
+    pub fn only_queues(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.settings.only_queues = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// How many tasks may wait in memory for a worker, in each queue.
     ///
     /// By default the queue adapts: it holds only what this node has shown that it can start
     /// within a fraction of a second, which at first is nothing, and it gives back to the store
@@ -156,7 +183,8 @@ impl Builder {
     /// handler panics, that is [`Decision::Persist`].
     ///
     /// It runs inside `submit`, so it must not block. It isn't asked about a task that is stored in
-    /// any case: one that is delayed, or submitted during shutdown or on a `submit_only` node.
+    /// any case: one that is delayed, paused, ordered, limited or of a queue that this node doesn't
+    /// run, or is submitted during shutdown.
     pub fn on_rejected(
         mut self,
         handler: impl Fn(&Rejected<'_>) -> Decision + Send + Sync + 'static,
@@ -169,6 +197,44 @@ impl Builder {
     /// replayed whenever there is room.
     pub fn replay_below(mut self, waiting: usize) -> Self {
         self.settings.replay_below = waiting;
+        self
+    }
+
+    /// Replays the stored backlog only at the ticks of this schedule, written as for the attribute's
+    /// `cron`. Each tick replays what is due by then, subject to [`replay_below`](Self::replay_below).
+    ///
+    /// Overflow, retries, delayed tasks and those of a dead node all wait for a tick. Ordered,
+    /// limited and cron tasks don't, since they pass through the store even when the pool has room.
+    pub fn replay_schedule(mut self, schedule: impl Into<String>) -> Self {
+        self.settings.replay_schedule = Some(schedule.into());
+        self
+    }
+
+    /// The time zone of the [`replay_schedule`](Self::replay_schedule). UTC by default.
+    pub fn replay_timezone(mut self, zone: impl Into<String>) -> Self {
+        self.settings.replay_timezone = Some(zone.into());
+        self
+    }
+
+    /// Wraps every run on this node. What is added first is outermost.
+    ///
+    /// ```
+    /// # use durable_tasks::{Next, Runtime};
+    /// let builder = Runtime::builder().around(|next: Next| async move {
+    ///     let (name, started) = (next.name(), std::time::Instant::now());
+    ///     let outcome = next.run().await;
+    ///     println!("{name} took {:?}, and its error was {:?}", started.elapsed(), outcome.error());
+    ///     outcome
+    /// });
+    /// ```
+    ///
+    /// Its time counts towards the task's `timeout`, and a panic in it spends an attempt. Once a run
+    /// has been stopped, it has a quarter of a second to end.
+    pub fn around<F>(mut self, middleware: impl Fn(Next) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = RunOutcome> + Send + 'static,
+    {
+        self.middleware.push(Arc::new(move |next| Box::pin(middleware(next))));
         self
     }
 
@@ -235,20 +301,45 @@ impl Builder {
     ///
     /// If the future is dropped, a runtime that has started shuts down again.
     pub async fn start(self) -> Result<Runtime, Error> {
-        let Self { tiers, settings, states, on_rejected, sinks } = self;
+        services::start(self.blueprint(None)?).await
+    }
+
+    pub(super) fn blueprint(self, rehearsal: Option<Rehearsal>) -> Result<Blueprint, Error> {
+        let Self { tiers, settings, states, on_rejected, middleware, sinks } = self;
         settings.check().map_err(Error::Setup)?;
-        let registry = Registry::collect().map_err(Error::Setup)?;
-        if !settings.submit_only {
-            Registry::check_states(&states).map_err(Error::Setup)?;
+        let replay_schedule = settings.replay_schedule().map_err(Error::Setup)?.map(Arc::new);
+        let (registry, entries) = (Registry::collect().map_err(Error::Setup)?, registry::entries());
+        let queues = settings.queues(entries.iter().map(|entry| entry.options().queue));
+        let queues = queues.map_err(Error::Setup)?;
+        let runs = |options: &Options| queues.iter().any(|&(queue, _)| queue == options.queue);
+        // A test gives only the state that it needs, and so gets only those ticks.
+        if rehearsal.is_none() {
+            Registry::check_states(&states, runs).map_err(Error::Setup)?;
         }
+        let timetable = (entries.iter())
+            .filter(|entry| runs(entry.options()) && entry.missing_state(&states).is_none())
+            .filter_map(|entry| Recurring::of(entry.options()));
+        let timetable = timetable.collect::<Result<_, _>>().map_err(Error::Setup)?;
         let sinks = sinks.into_iter().collect::<Result<_, _>>().map_err(Error::Setup)?;
         let host = Handle::try_current().map_err(|_| {
             Error::Setup("tasks run on Tokio; await start() inside #[tokio::main]".into())
         })?;
         let tiers = tiers.into_iter().map(|make| make(&host)).collect::<Result<Vec<_>, _>>()?;
         check_chain(&tiers, settings.submit_only).map_err(Error::Setup)?;
-        services::start(Blueprint { tiers, sinks, settings, registry, states, on_rejected, host })
-            .await
+        Ok(Blueprint {
+            tiers,
+            sinks,
+            settings,
+            registry,
+            states,
+            on_rejected,
+            middleware,
+            queues,
+            timetable,
+            replay_schedule,
+            rehearsal,
+            host,
+        })
     }
 }
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::future::Future;
 use std::sync::Arc;
 
-use super::Runtime;
 use super::results::{Accepted, Mailbox, Verdict};
+use super::{Runtime, run};
 use crate::error::{SHUT_DOWN, not_found};
 use crate::record::TaskId;
 use crate::task::Task;
@@ -18,7 +18,8 @@ pub enum Placement {
     Pool,
     /// In a store or a broker only, until it is due and some node has room.
     Stored,
-    /// Nowhere: a task with this id exists already, and the handle is that task's.
+    /// Nowhere: a task with this id, or a `unique` one with this key, exists already. The handle is
+    /// that task's.
     Duplicate,
 }
 
@@ -91,6 +92,9 @@ impl<O: 'static> TaskHandle<O> {
     /// Waits until the task has succeeded or failed for good: through a spill, a broker, retries,
     /// a run in another process, or an outage of the store.
     ///
+    /// A task that awaits it lends its worker to the task that it awaits, so a pool full of waiting
+    /// tasks still gets on.
+    ///
     /// # Cancel safety
     ///
     /// Dropping the future changes nothing, and the result can be asked for any number of times.
@@ -106,6 +110,12 @@ impl<O: 'static> TaskHandle<O> {
             if !in_pool {
                 runtime.node.results.newly_awaited.notify_one();
             }
+            let node = &runtime.node;
+            let waiter =
+                run::current().or_else(|| runtime.run()).filter(|_| mailbox.peek().is_none());
+            let (_wait, borrower) =
+                waiter.and_then(|it| node.pool.begin_wait(&it, mailbox.id())).unzip();
+            borrower.flatten().into_iter().for_each(|job| node.launch(job));
             read(mailbox.filled().await)
         }
     }
@@ -156,8 +166,12 @@ impl Subscription {
     }
 
     pub fn after(self, accepted: Accepted) -> Self {
-        let _ = self.mailbox.accepted.set(accepted);
-        self
+        let own = match accepted {
+            Accepted::AsDuplicateOf(first) => Self::new(self.runtime.clone(), first),
+            _ => self,
+        };
+        let _ = own.mailbox.accepted.set(accepted);
+        own
     }
 
     /// The task can't be found until this transaction, on this kind of database, has committed.

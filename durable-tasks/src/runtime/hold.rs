@@ -1,6 +1,7 @@
 //! A task that this node has in memory, from its arrival until its next state is stored.
 
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use super::stop::{StopReason, StopSignal};
 use crate::chain::Tier;
 use crate::compression;
 use crate::lifecycle::{ALONE_AFTER, SUSPECT_AFTER};
-use crate::record::{Name, Record, State, Status, TaskId, Token};
+use crate::record::{Name, Record, State, Status, TaskId, Token, Turn};
 use crate::registry::{Entry, Runnable};
 use crate::store::{Insert, Lease, Target};
 use crate::sync::lock;
@@ -51,18 +52,53 @@ pub(crate) struct Custody {
     pub has_ended: bool,
     /// When the run began, for as long as it has ended and still has its worker.
     pub keeps_worker_since: Option<Instant>,
+    /// The task's state, if that has changed during the hold.
+    revised: Option<Box<State>>,
+    pub has_unsent_progress: bool,
 }
 
 pub(crate) struct Hold {
     pub call: Call,
     pub entry: &'static Entry,
+    pub queue: usize,
+    /// As it arrived, but for what earlier runs have `saved`.
     pub state: State,
+    pub saved: Option<Bytes>,
     pub token: Token,
+    pub is_in_slot: bool,
     pub custody: Mutex<Custody>,
     pub stop: Arc<StopSignal>,
+    /// From then on, its record has the [cancelling](Token::cancelling) token.
+    cancelled: AtomicBool,
+    /// These two are the pool's to change.
+    pub is_queued: AtomicBool,
+    pub has_a_worker: AtomicBool,
 }
 
 impl Hold {
+    pub fn size(&self) -> usize {
+        self.call.payload.len() + self.saved.as_ref().map_or(0, Bytes::len)
+    }
+
+    pub fn current_state(&self) -> State {
+        lock(&self.custody).revised.as_deref().unwrap_or(&self.state).clone()
+    }
+
+    pub fn revise(&self, change: impl FnOnce(&mut State)) -> MutexGuard<'_, Custody> {
+        let mut custody = lock(&self.custody);
+        change(custody.revised.get_or_insert_with(|| self.state.clone().into()));
+        custody
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.load(Ordering::Acquire)
+    }
+
+    pub fn cancel(&self) {
+        self.cancelled.store(true, Ordering::Release);
+        self.stop.raise(StopReason::Withdrawn);
+    }
+
     pub fn attempt(&self) -> u32 {
         self.state.failures.saturating_add(1)
     }
@@ -80,7 +116,8 @@ impl Hold {
     }
 
     pub fn target(&self, row: Option<i64>) -> Target {
-        Target { id: self.call.id, row, status: Status::Running, token: self.token }
+        let token = if self.is_cancelled() { self.token.cancelling() } else { self.token };
+        Target { id: self.call.id, row, status: Status::Running, token }
     }
 
     /// The tier that gave its lease.
@@ -128,27 +165,49 @@ pub(crate) struct Job {
     pub since: Instant,
 }
 
-impl Job {
-    pub fn new(
-        call: Call,
-        entry: &'static Entry,
-        state: State,
-        token: Token,
-        storage: Storage,
-    ) -> Self {
-        let custody = Custody { storage, has_ended: false, keeps_worker_since: None }.into();
-        let hold = Hold { call, entry, state, token, custody, stop: Arc::default() };
-        Self { hold: Arc::new(hold), decoded: None, since: Instant::now() }
+/// What a task comes into the pool with.
+pub(crate) struct Arrival {
+    pub call: Call,
+    pub entry: &'static Entry,
+    pub state: State,
+    pub token: Token,
+    pub is_in_slot: bool,
+    pub storage: Storage,
+}
+
+impl Arrival {
+    pub fn claimed(record: Record, entry: &'static Entry, tier: &Arc<Tier>, at: Instant) -> Self {
+        let Record { id, name, key, payload, row, mut state, token, turn, .. } = record;
+        let is_in_slot = turn != Turn::NoSlot;
+        // A deploy may have changed it.
+        state.key_rule = entry.options().key_rule.filter(|_| is_in_slot);
+        let storage = Storage::Leased { tier: Arc::clone(tier), row, renewed: at };
+        Self { call: Call { id, name, key, payload }, entry, state, token, is_in_slot, storage }
     }
 
-    pub fn claimed(
-        record: Record,
-        entry: &'static Entry,
-        tier: &Arc<Tier>,
-        asked_at: Instant,
-    ) -> Self {
-        let Record { id, name, key, payload, row, state, token, .. } = record;
-        let storage = Storage::Leased { tier: Arc::clone(tier), row, renewed: asked_at };
-        Self::new(Call { id, name, key, payload }, entry, state, token, storage)
+    pub fn into_job(self, queue: usize, decoded: Option<Box<dyn Runnable>>) -> Job {
+        let Self { call, entry, mut state, token, is_in_slot, storage } = self;
+        let custody = Custody {
+            storage,
+            has_ended: false,
+            keeps_worker_since: None,
+            revised: None,
+            has_unsent_progress: false,
+        };
+        let hold = Hold {
+            call,
+            entry,
+            queue,
+            saved: state.output.take(),
+            state,
+            token,
+            is_in_slot,
+            custody: custody.into(),
+            stop: Arc::default(),
+            cancelled: false.into(),
+            is_queued: false.into(),
+            has_a_worker: false.into(),
+        };
+        Job { hold: Arc::new(hold), decoded, since: Instant::now() }
     }
 }

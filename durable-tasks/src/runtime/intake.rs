@@ -9,19 +9,20 @@ use tokio::sync::oneshot;
 
 use super::Runtime;
 use super::handle::Placement;
-use super::hold::{Call, Job, Storage};
+use super::hold::{Arrival, Call, Storage};
 use super::node::Node;
-use super::pool::{Admission, Seat, Spill};
+use super::pool::{Admission, Newcomer, Seat, Spill};
 use super::rejection::{Decision, Rejected};
 use super::results::Accepted;
-use super::services::POLL;
+use super::services::{POLL, is_a_fallback};
 use super::settings::Durability;
 use super::submit_error::{Refusal, SubmitErrorKind};
 use crate::alert::AlertKind;
 use crate::chain::{Landed, Order, Placed};
+use crate::flow;
 use crate::record::{State, Status, Token, When};
 use crate::registry::{Entry, Runnable};
-use crate::store::{Insert, Outcome, StoreError, StoreErrorKind};
+use crate::store::{Insert, Lease, Outcome, StoreError, StoreErrorKind};
 use crate::sync::lock;
 
 /// A rejection after this long without one starts a new overflow, which is logged.
@@ -32,9 +33,21 @@ pub(super) struct Encoded {
     pub call: Call,
     pub entry: &'static Entry,
     pub decoded: Box<dyn Runnable>,
+    pub state: State,
     pub due: Option<When>,
     /// Only the store can tell whether an id that the caller chose is in use.
     pub id_was_given: bool,
+}
+
+impl Encoded {
+    pub fn to_insert(&self, lease: Option<Lease>) -> Insert {
+        let status = if lease.is_some() { Status::Running } else { Status::Pending };
+        Insert {
+            due: self.due.unwrap_or(When::NOW),
+            slot: flow::first_slot(self.entry.options(), self.call.key.as_deref()),
+            ..self.call.to_insert(self.state.with_status(status), lease)
+        }
+    }
 }
 
 pub(super) enum Route {
@@ -65,19 +78,28 @@ impl Node {
         task: &dyn Any,
         through: &Runtime,
     ) -> Result<Route, Refusal> {
-        if self.settings.submit_only || encoded.due.is_some() {
-            return Ok(Route::Store(None));
+        let options = encoded.entry.options();
+        if options.key_rule.is_some() {
+            self.check_first_store()?;
         }
+        let must_be_claimed = encoded.due.is_some()
+            || options.waits_its_turn()
+            || self.pauses.covers(options)
+            || self.rehearsal.is_some();
+        let Some(queue) = self.pool.queue_named(options.queue).filter(|_| !must_be_claimed) else {
+            return Ok(Route::Store(None));
+        };
         let bytes = encoded.call.payload.len();
-        match self.pool.admit(bytes) {
+        let newcomer = Newcomer { queue, priority: encoded.state.priority, bytes };
+        match self.pool.admit(newcomer) {
             Admission::Seat(seat) => Ok(Route::Pool(seat)),
             Admission::Closed => Ok(Route::Store(None)),
             Admission::Full => match self.decide(encoded, task) {
                 Decision::Wait if !through.is_used_by_a_task() => {
-                    Ok(Route::Wait(self.pool.wait_for_seat(bytes)))
+                    Ok(Route::Wait(self.pool.wait_for_seat(newcomer)))
                 }
                 Decision::Wait | Decision::Persist => {
-                    Ok(Route::Store(Some(self.pool.begin_spill())))
+                    Ok(Route::Store(Some(self.pool.begin_spill(newcomer))))
                 }
                 Decision::Abort => Err(Refusal::new(
                     SubmitErrorKind::Aborted,
@@ -85,6 +107,16 @@ impl Node {
                 )),
             },
         }
+    }
+
+    /// A task with a slot goes nowhere else, so the nodes that run it must have that store.
+    fn check_first_store(&self) -> Result<(), Refusal> {
+        if self.chain.stores.first().is_some_and(|store| !is_a_fallback(self, store)) {
+            return Ok(());
+        }
+        let reason = "a unique, ordered or cron task can't go through a broker; give this node the \
+                      store of the nodes that run it, and if that is a SQLite file, list it first";
+        Err(Refusal::new(SubmitErrorKind::Invalid, reason))
     }
 
     fn decide(&self, Encoded { call, entry, .. }: &Encoded, task: &dyn Any) -> Decision {
@@ -100,7 +132,9 @@ impl Node {
 
         let previous = lock(&self.last_rejection).replace(Instant::now());
         if previous.is_none_or(|at| at.elapsed() >= OVERFLOW_ENDS_AFTER) {
-            tracing::info!(workers = self.settings.workers, "the pool is full and is overflowing");
+            let queue = entry.options().queue;
+            let workers = self.pool.queue_named(queue).map(|queue| self.pool.workers(queue));
+            tracing::info!(queue, workers, "the pool is full and is overflowing");
         }
         tracing::debug!(task = name, %id, key, ?decision, "task rejected by the pool");
         decision
@@ -118,7 +152,10 @@ impl Node {
             Route::Wait(seat) => (seat.await.ok(), None),
             Route::Store(spill) => (None, spill),
         };
-        let in_memory = self.settings.durability == Durability::OnOverflow && !encoded.id_was_given;
+        let has_a_slot = encoded.state.key_rule.is_some();
+        let in_memory = self.settings.durability == Durability::OnOverflow
+            && !encoded.id_was_given
+            && !has_a_slot;
         let seat = match seat {
             Some(seat) if in_memory => {
                 log_accepted(&encoded.call, Placement::Pool);
@@ -131,15 +168,15 @@ impl Node {
         let place =
             self.chain.place(encoded.call.payload.len()).await.ok_or_else(Refusal::shut_down)?;
         let lease = seat.as_ref().map(|_| self.new_lease());
-        let state = if lease.is_some() { running() } else { State::default() };
-        let due = encoded.due.unwrap_or(When::NOW);
-        let insert = Insert { due, ..encoded.call.to_insert(state, lease) };
+        let insert = encoded.to_insert(lease);
 
         let seat = seat.zip(lease.map(|lease| lease.token));
         let id_was_given = encoded.id_was_given;
         // Only a store can give a lease, time a delay by its own clock, or know a repeated id.
         let suits_a_store = seat.is_some() || encoded.due.is_some() || id_was_given;
-        let order = if suits_a_store && !self.settings.submit_only {
+        let order = if has_a_slot {
+            Order::FirstStore
+        } else if suits_a_store && !self.settings.submit_only {
             Order::StoresFirst
         } else {
             Order::AsGiven
@@ -153,8 +190,12 @@ impl Node {
     }
 
     fn enter_pool(self: &Arc<Self>, seat: Seat, encoded: Encoded, token: Token, storage: Storage) {
-        let job = Job::new(encoded.call, encoded.entry, running(), token, storage);
-        self.carry_out(seat.fill([Job { decoded: Some(encoded.decoded), ..job }]));
+        let Encoded { call, entry, decoded, mut state, .. } = encoded;
+        state.status = Status::Running;
+        let is_in_slot = state.key_rule.is_some();
+        let arrival = Arrival { call, entry, state, token, is_in_slot, storage };
+        let job = arrival.into_job(seat.queue, Some(decoded));
+        self.carry_out(seat.fill([job]));
     }
 }
 
@@ -192,8 +233,12 @@ impl Sent {
             Outcome::Exists { token } if own_token == Some(token) => (Placement::Pool, None),
             Outcome::Exists { .. } if resent => (Placement::Stored, None),
             Outcome::Exists { .. } => (Placement::Duplicate, None),
+            Outcome::Duplicate(first) => {
+                log_accepted(&encoded.call, Placement::Duplicate);
+                return Ok((Placement::Duplicate, Accepted::AsDuplicateOf(first)));
+            }
             _ => {
-                let problem = "the store gave a plain insert an impossible outcome; fix its commit";
+                let problem = "the store gave an insert an impossible outcome; fix its commit";
                 return Err(StoreError::misconfigured(problem).in_doubt(true));
             }
         };
@@ -209,19 +254,19 @@ impl Sent {
                 );
             }
             // The replayer's next poll comes soon enough for a longer delay.
-            (Placement::Stored, _) if !matches!(encoded.due, Some(When::After(wait)) if wait > POLL) =>
-            {
-                spill.into_iter().for_each(|spill| spill.land(tier.position));
-                tier.stored_due.notify_one();
+            (Placement::Stored, _) if !matches!(encoded.due, Some(When::After(wait)) if wait > POLL) => {
+                match spill.map(|spill| spill.land(tier.position)) {
+                    Some(false) => {}
+                    None if !encoded.entry.options().waits_its_turn() => {
+                        tier.stored_due.notify_one()
+                    }
+                    _ => tier.ask_for_survey(),
+                }
             }
             _ => {}
         }
         Ok((placement, Accepted::OnThisChain))
     }
-}
-
-fn running() -> State {
-    State { status: Status::Running, ..State::default() }
 }
 
 fn log_accepted(Call { id, name, key, .. }: &Call, placement: Placement) {

@@ -1,16 +1,21 @@
 //! The runtime: its public handle here, and behind it the pool and the services.
 
 mod builder;
+pub(crate) mod checkpoint;
+mod claim;
 mod context;
+mod control;
 mod handle;
 mod hold;
+mod idle;
 mod intake;
+mod middleware;
 mod node;
-mod pace;
+pub(crate) mod on_failed;
+mod pauses;
 mod pool;
-mod queries;
+mod rehearsal;
 mod rejection;
-mod report;
 mod results;
 mod run;
 mod services;
@@ -19,20 +24,24 @@ mod settle;
 mod stop;
 mod submit;
 mod submit_error;
+#[cfg(feature = "sqlite")]
+pub(crate) mod test;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod within;
 
 use std::fmt;
 use std::future::Future;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use self::builder::Builder;
+pub use self::checkpoint::CheckpointError;
 pub use self::context::Context;
 use self::handle::Subscription;
 pub use self::handle::{Placement, TaskError, TaskHandle};
+use self::hold::Hold;
+pub use self::middleware::{Next, RunOutcome};
 use self::node::Node;
 pub use self::rejection::{Decision, Rejected};
-pub use self::report::{Stats, TaskRecord};
 pub use self::services::shutdown::ShutdownReport;
 pub use self::settings::Durability;
 pub use self::submit::Submit;
@@ -50,6 +59,8 @@ use crate::task::Task;
 pub struct Runtime {
     node: Arc<Node>,
     ownership: Option<Arc<Ownership>>,
+    /// The run whose context it came from.
+    run: Option<Weak<Hold>>,
 }
 
 /// Shared by the application's handles. The services and the running tasks have none.
@@ -63,16 +74,20 @@ impl Drop for Ownership {
 
 impl Runtime {
     fn owning(node: Arc<Node>) -> Self {
-        Self { ownership: Some(Arc::new(Ownership(Arc::clone(&node)))), node }
+        Self { ownership: Some(Arc::new(Ownership(Arc::clone(&node)))), node, run: None }
     }
 
     /// Whether a running task is using this handle: its context's, or any other from its own body.
     fn is_used_by_a_task(&self) -> bool {
-        self.ownership.is_none() || run::on_a_worker()
+        self.ownership.is_none() || run::current().is_some()
     }
 
-    fn borrowed(node: Arc<Node>) -> Self {
-        Self { node, ownership: None }
+    fn of_run(node: &Arc<Node>, hold: &Arc<Hold>) -> Self {
+        Self { node: Arc::clone(node), ownership: None, run: Some(Arc::downgrade(hold)) }
+    }
+
+    fn run(&self) -> Option<Arc<Hold>> {
+        self.run.as_ref()?.upgrade()
     }
 
     /// Starts a runtime with the default settings: `Runtime::builder().store(url).start()`.
@@ -137,53 +152,10 @@ impl Runtime {
         TaskHandle::new::<T>(Subscription::new(self.clone(), id), Placement::Stored).result().await
     }
 
-    /// The stored record of a task, or `None` if no store has one, as while it is in a broker.
-    ///
-    /// # Errors
-    ///
-    /// If a store that may have it can't be read, or the runtime has shut down.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future changes nothing.
-    pub async fn get(&self, id: TaskId) -> Result<Option<TaskRecord>, Error> {
-        let finding = |node: Arc<Node>| async move { Ok(node.chain.record(id).await?) };
-        let found = self.node.on_services(finding).await?;
-        Ok(found.map(|(_, record)| TaskRecord::new(record, self.node.settings.max_payload)))
-    }
-
-    /// Runs a failed task again, now. It keeps its count of attempts, so one that had spent them
-    /// all gets one more. Its handles on this node wait for the new result.
-    ///
-    /// # Errors
-    ///
-    /// If there is no such task, it isn't failed, the store can't be reached, or the runtime has
-    /// shut down.
-    ///
-    /// # Cancel safety
-    ///
-    /// Once the future has been polled, the retry goes ahead even if it is dropped.
-    pub async fn retry(&self, id: TaskId) -> Result<(), Error> {
-        self.node.on_services(|node| async move { node.retry(id).await }).await
-    }
-
-    /// Counts the tasks of this namespace, in every store and broker that answers. A SQL store reads
-    /// an entry for each.
-    ///
-    /// # Errors
-    ///
-    /// If no store can be read, or the runtime has shut down.
-    ///
-    /// # Cancel safety
-    ///
-    /// Dropping the future changes nothing.
-    pub async fn stats(&self) -> Result<Stats, Error> {
-        let counting = |node: Arc<Node>| async move { Ok(node.chain.counts().await?) };
-        Ok(Stats::new(self.node.on_services(counting).await?))
-    }
-
     /// Waits until this node holds nothing, and no task that it could run is due or leased
-    /// elsewhere. Tasks that aren't due yet, such as those in a backoff, don't count.
+    /// elsewhere. Tasks that aren't due yet, such as those in a backoff, don't count. Nor do those
+    /// that are paused, stand in line behind such a task or a failed one, or wait for the replay
+    /// schedule.
     ///
     /// It looks at every store and broker that answers, and waits while no store does. A task that
     /// awaits it waits for itself.

@@ -5,17 +5,23 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use tokio::runtime::Handle;
+use tokio::sync::Notify;
 
+use super::middleware::Middleware;
+use super::pauses::Pauses;
 use super::pool::{Moves, Pool};
+use super::rehearsal::Rehearsal;
 use super::rejection::RejectionHandler;
 use super::results::Results;
 use super::services::DeadLetters;
+use super::services::Window;
+use super::services::cron::Recurring;
 use super::services::shutdown::Shutdown;
 use super::settings::Settings;
 use crate::alert::{AlertKind, Outbox, Tally};
 use crate::chain::Chain;
 use crate::error::Error;
-use crate::record::{Name, NodeId, Token};
+use crate::record::{KeyRule, Name, NodeId, State, Token};
 use crate::registry::Registry;
 use crate::store::Lease;
 use crate::task::supplies::States;
@@ -26,6 +32,16 @@ pub(crate) struct Node {
     pub registry: Registry,
     pub states: States,
     pub on_rejected: Option<RejectionHandler>,
+    pub middleware: Vec<Middleware>,
+    /// The cron tasks of the queues that it runs.
+    pub timetable: Vec<Recurring>,
+    /// One for each store.
+    pub replay_windows: Vec<Window>,
+    /// For each store's preparer.
+    pub unprepared_seen: Vec<Notify>,
+    /// Set for `Runtime::test`.
+    pub rehearsal: Option<Rehearsal>,
+    pub pauses: Pauses,
     /// The application's Tokio runtime, where tasks run.
     pub host: Handle,
     /// Our own, on a thread that user code can't block.
@@ -50,6 +66,24 @@ impl Node {
         if !self.outboxes.is_empty() {
             self.tally.add(kind, name);
         }
+    }
+
+    /// For a task that has failed for good.
+    pub fn count_failure(&self, name: &Name, state: &State) {
+        self.count_for_alert(AlertKind::TasksFailed, name);
+        if state.key_rule == Some(KeyRule::Ordered) {
+            self.count_for_alert(AlertKind::KeysBlocked, name);
+        }
+    }
+
+    /// Runs `work` on the services thread, and blocks this one. `None` once the services have ended.
+    pub fn block_on_services<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> Option<T> {
+        let (done, result) = std::sync::mpsc::channel();
+        self.services.spawn(async move { done.send(work.await).ok() });
+        result.recv().ok()
     }
 
     pub fn carry_out(self: &Arc<Self>, Moves { start, give_back }: Moves) {

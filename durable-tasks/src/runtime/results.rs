@@ -51,6 +51,7 @@ pub(crate) struct Transaction {
 pub(crate) enum Accepted {
     OnThisChain,
     InABrokerBy(Instant),
+    AsDuplicateOf(TaskId),
 }
 
 /// Where one handle's result is left.

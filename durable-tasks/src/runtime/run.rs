@@ -1,40 +1,51 @@
 //! One run of one task, on the application's runtime.
 
 use std::any::Any;
-use std::future::{Future, pending};
+use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::Pin;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 
 use super::hold::{Call, Hold, Job};
 use super::node::Node;
 use super::stop::StopReason;
-use super::{Context, Runtime};
+use super::{Context, middleware};
 use crate::compression;
 use crate::lifecycle::Ending;
 use crate::registry::{Runnable, describe_missing, describe_panic};
+use crate::sync::lock;
 use crate::task::Retry;
 use crate::task::codec::CodecError;
 use crate::task::definition::Body;
 use crate::task::supplies::Supplies;
 
+/// A start that a `rate` allowed longer ago than this would crowd the starts after it.
+const RATE_SLACK: Duration = Duration::from_millis(100);
+/// How long middleware may go on after the run that it wraps was stopped.
+const MIDDLEWARE_GRACE: Duration = Duration::from_millis(250);
+
 tokio::task_local! {
-    static ON_A_WORKER: ();
+    static CURRENT: Arc<Hold>;
 }
 
-/// Whether the caller is the body of a task.
-pub(super) fn on_a_worker() -> bool {
-    ON_A_WORKER.try_with(|()| ()).is_ok()
+/// The task whose body the caller is.
+pub(super) fn current() -> Option<Arc<Hold>> {
+    CURRENT.try_with(Arc::clone).ok()
 }
 
 impl Node {
     /// Starts a job that the pool has given a worker.
-    pub fn launch(self: &Arc<Self>, Job { hold, decoded, .. }: Job) {
-        let run = Run { node: Arc::clone(self), hold, started: Instant::now(), ending: None };
-        self.host.spawn(run.run(decoded));
+    pub fn launch(self: &Arc<Self>, Job { hold, decoded, since }: Job) {
+        let (options, started) = (hold.entry.options(), Instant::now());
+        if self.pauses.covers(options) || options.rate.is_some() && started - since > RATE_SLACK {
+            hold.stop.raise(StopReason::Withdrawn);
+        }
+        hold.has_a_worker.store(true, Ordering::Relaxed);
+        let run = Run { node: Arc::clone(self), hold, started, ending: Mutex::default() };
+        self.host.spawn(CURRENT.scope(Arc::clone(&run.hold), Arc::new(run).run(decoded)));
     }
 }
 
@@ -43,37 +54,73 @@ struct Run {
     node: Arc<Node>,
     hold: Arc<Hold>,
     started: Instant,
-    ending: Option<Ending>,
+    ending: Mutex<Option<Ending>>,
 }
 
 impl Run {
-    async fn run(self, decoded: Option<Box<dyn Runnable>>) {
+    async fn run(self: Arc<Self>, decoded: Option<Box<dyn Runnable>>) {
         if self.hold.stop.reason().is_some() {
-            return self.end(Ending::Released);
+            return;
         }
         let Call { id, name, key, .. } = &self.hold.call;
         tracing::trace!(task = &**name, %id, key, attempt = self.hold.attempt(), "task started");
 
+        // The body comes first, so that one that ends at once never sets a timer.
+        let ending = match self.node.middleware.is_empty() {
+            true => tokio::select! {
+                biased;
+                ending = self.attempt(decoded) => ending,
+                () = stopped(&self.hold) => None,
+            },
+            false => Box::pin(self.attempt_within_middleware(decoded)).await,
+        };
+        if ending.is_some() {
+            *lock(&self.ending) = ending;
+        }
+    }
+
+    async fn attempt_within_middleware(
+        self: &Arc<Self>,
+        decoded: Option<Box<dyn Runnable>>,
+    ) -> Option<Ending> {
+        let run = Arc::clone(self);
+        let innermost = Box::pin(async move {
+            let ending = tokio::select! {
+                biased;
+                ending = run.attempt(decoded) => ending,
+                () = run.hold.stop.raised() => None,
+            };
+            run.judge(ending).unwrap_or(Ending::Released)
+        });
+        let wrapped = middleware::wrap(&self.node, &self.hold, innermost);
+        let ending = tokio::select! {
+            biased;
+            ending = AssertUnwindSafe(wrapped).catch_unwind() => ending.unwrap_or_else(panicked),
+            () = stopped(&self.hold).then(|()| tokio::time::sleep(MIDDLEWARE_GRACE)) => return None,
+        };
+        // A plain function that was told to stop may yet succeed.
+        (!matches!(ending, Ending::Released)).then_some(ending)
+    }
+
+    async fn attempt(self: &Arc<Self>, decoded: Option<Box<dyn Runnable>>) -> Option<Ending> {
         match catch_unwind(AssertUnwindSafe(|| self.bind(decoded))) {
             Ok(Ok(Body::Async(body))) => {
-                let running = ON_A_WORKER.scope((), until_stopped(&self.hold, body));
-                let ending = AssertUnwindSafe(running).catch_unwind().await;
-                self.end(ending.unwrap_or_else(panicked));
+                Some(AssertUnwindSafe(body).catch_unwind().await.unwrap_or_else(panicked))
             }
             Ok(Ok(Body::Blocking(body))) => {
-                let hold = Arc::clone(&self.hold);
                 // The thread takes the worker along, because it may outlive this future.
+                let (run, span) = (Arc::clone(self), tracing::Span::current());
                 let thread = tokio::task::spawn_blocking(move || {
-                    let running = || ON_A_WORKER.sync_scope((), body);
-                    self.end(catch_unwind(AssertUnwindSafe(running)).unwrap_or_else(panicked));
+                    let running =
+                        || span.in_scope(|| CURRENT.sync_scope(Arc::clone(&run.hold), body));
+                    let ending = catch_unwind(AssertUnwindSafe(running)).unwrap_or_else(panicked);
+                    lock(&run.ending).get_or_insert(ending);
                 });
-                tokio::select! {
-                    _ = thread => {}
-                    () = raise_timeout(&hold) => {}
-                }
+                let _ = thread.await;
+                lock(&self.ending).take()
             }
-            Ok(Err(ending)) => self.end(ending),
-            Err(panic) => self.end(panicked(panic)),
+            Ok(Err(ending)) => Some(ending),
+            Err(panic) => Some(panicked(panic)),
         }
     }
 
@@ -85,35 +132,31 @@ impl Run {
                 .and_then(|json| hold.entry.decode(&json))
                 .map_err(undecodable)?,
         };
-        let context = || -> Option<Box<dyn Any>> {
-            Some(Box::new(Context {
-                id: hold.call.id,
-                attempt: hold.attempt(),
-                stop: Arc::clone(&hold.stop),
-                runtime: Runtime::borrowed(Arc::clone(node)),
-            }))
-        };
-        task.bind(&Supplies { states: &node.states, context: &context }, node.settings.max_payload)
+        let context = || -> Option<Box<dyn Any>> { Some(Box::new(Context::of(node, hold))) };
+        let supplies = Supplies { states: &node.states, context: &context };
+        task.bind(&supplies, hold.saved.as_deref(), node.settings.max_payload)
             .map_err(|missing| Ending::failed(describe_missing(hold.entry.options(), &missing)))
     }
 
-    fn end(mut self, ending: Ending) {
+    /// What counts, given how the body ended, if it did. `None` if it was dropped for no reason.
+    fn judge(&self, ending: Option<Ending>) -> Option<Ending> {
         let stop = &self.hold.stop;
-        self.ending = Some(match (stop.reason(), ending) {
-            (None, ending) => ending,
+        Some(match (stop.reason(), ending) {
+            (None, ending) => ending?,
             (Some(StopReason::Timeout), _) => {
                 let timeout = self.hold.entry.options().timeout.unwrap_or_default();
                 Ending::failed(format!("timed out after {timeout:?}"))
             }
-            (Some(_), done @ Ending::Succeeded(_)) if !stop.seen_by_task() => done,
+            (Some(_), Some(done @ Ending::Succeeded(_))) if !stop.seen_by_task() => done,
             (Some(_), _) => Ending::Released,
-        });
+        })
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
-        let ending = self.ending.take().unwrap_or_else(|| {
+        let ending = lock(&self.ending).take();
+        let ending = self.judge(ending).unwrap_or_else(|| {
             // Only a Tokio runtime that is going away drops a task, and it would drop the next too.
             self.node.begin_shutdown("the Tokio runtime is shutting down");
             Ending::Released
@@ -122,18 +165,10 @@ impl Drop for Run {
     }
 }
 
-async fn until_stopped(hold: &Hold, body: Pin<Box<dyn Future<Output = Ending> + Send>>) -> Ending {
-    let stopped = async {
-        tokio::select! {
-            () = hold.stop.raised() => {}
-            () = raise_timeout(hold) => {}
-        }
-    };
-    // The body comes first, so that one that ends at once never sets a timer.
+async fn stopped(hold: &Hold) {
     tokio::select! {
-        biased;
-        ending = body => ending,
-        () = stopped => Ending::Released,
+        () = hold.stop.raised() => {}
+        () = raise_timeout(hold) => {}
     }
 }
 

@@ -2,14 +2,17 @@
 
 use std::time::Duration;
 
+use crate::flow::{DEFAULT_QUEUE, Schedule};
+use crate::record::{DEFAULT_NAMESPACE, check_namespace};
+
 /// When a task is written to the store.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Durability {
     /// Before `submit` returns. An accepted task survives a crash.
     #[default]
     Always,
-    /// Only when it is rejected, delayed, given an id, retried, failed or caught by shutdown.
-    /// A crash loses the tasks that are in memory.
+    /// Only when it is rejected, delayed, given an id, retried, failed, checkpointed or caught by
+    /// shutdown, or has a rule for its key or a limit. A crash loses the tasks that are in memory.
     OnOverflow,
 }
 
@@ -17,10 +20,15 @@ pub enum Durability {
 pub(crate) struct Settings {
     pub namespace: String,
     pub workers: usize,
+    /// The workers of the other queues that were given some.
+    pub queues: Vec<(String, usize)>,
+    pub only_queues: Option<Vec<String>>,
     /// `None` adapts to the work.
     pub queue_capacity: Option<usize>,
     pub durability: Durability,
     pub replay_below: usize,
+    pub replay_schedule: Option<String>,
+    pub replay_timezone: Option<String>,
     pub lease: Duration,
     pub store_timeout: Duration,
     pub shutdown_timeout: Duration,
@@ -35,11 +43,15 @@ pub(crate) struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            namespace: "default".to_owned(),
+            namespace: DEFAULT_NAMESPACE.to_owned(),
             workers: 64,
+            queues: Vec::new(),
+            only_queues: None,
             queue_capacity: None,
             durability: Durability::Always,
             replay_below: usize::MAX,
+            replay_schedule: None,
+            replay_timezone: None,
             lease: Duration::from_secs(10),
             store_timeout: Duration::from_secs(2),
             shutdown_timeout: Duration::from_secs(25),
@@ -58,7 +70,7 @@ pub(crate) const FOREVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 impl Settings {
     pub fn check(&self) -> Result<(), String> {
-        let namespace = &self.namespace;
+        check_namespace(&self.namespace)?;
         let problem = if self.workers == 0 && !self.submit_only {
             "workers is 0, so no task would run; give at least 1, \
              or use submit_only() for a node that only stores tasks"
@@ -70,13 +82,43 @@ impl Settings {
             "store_timeout leaves the store no time to answer; give at least 1 ms"
         } else if !(4..=crate::compression::LARGEST).contains(&self.max_payload) {
             "max_payload is out of range; give between 4 bytes and 256 MiB"
-        } else if namespace.is_empty() || namespace.len() > 128 {
-            "the namespace is empty or too long; give 1 to 128 bytes"
-        } else if namespace.contains(char::is_control) || namespace.trim() != namespace {
-            "the namespace has a control character, or a space at one end; remove it"
+        } else if self.queues.iter().any(|&(_, workers)| workers == 0) {
+            "a queue has 0 workers; give at least 1, or leave it out of only_queues"
+        } else if self.only_queues.as_ref().is_some_and(Vec::is_empty) && !self.submit_only {
+            "only_queues is empty, so no task would run; name a queue, or use submit_only()"
+        } else if self.replay_timezone.is_some() && self.replay_schedule.is_none() {
+            "replay_timezone is for a replay_schedule; add one, or remove it"
         } else {
             return Ok(());
         };
         Err(problem.to_owned())
+    }
+
+    /// The queues that this node runs, each with its workers. `in_use` are those that tasks name.
+    pub fn queues(
+        &self,
+        in_use: impl Iterator<Item = &'static str>,
+    ) -> Result<Vec<(&'static str, usize)>, String> {
+        let mut known = Vec::from_iter(in_use.chain([DEFAULT_QUEUE]));
+        known.sort_by_key(|&name| (name != DEFAULT_QUEUE, name));
+        known.dedup();
+        let mut given = self.queues.iter().map(|it| &it.0).chain(self.only_queues.iter().flatten());
+        if let Some(unknown) = given.find(|name| !known.contains(&name.as_str())) {
+            return Err(format!(
+                "no task of this program is in the queue {unknown:?}; its queues are {known:?}. If \
+                 the task is in another crate, link that with `use that_crate as _;`"
+            ));
+        }
+        let is_listed = |name: &str, list: &Vec<String>| list.iter().any(|other| other == name);
+        known.retain(|name| {
+            !self.submit_only && self.only_queues.as_ref().is_none_or(|only| is_listed(name, only))
+        });
+        let own = |name| self.queues.iter().rfind(|(other, _)| other == name).map(|it| it.1);
+        Ok(known.into_iter().map(|name| (name, own(name).unwrap_or(self.workers))).collect())
+    }
+
+    pub fn replay_schedule(&self) -> Result<Option<Schedule>, String> {
+        let zone = self.replay_timezone.as_deref().unwrap_or("UTC");
+        self.replay_schedule.as_ref().map(|text| Schedule::parse(text, zone)).transpose()
     }
 }

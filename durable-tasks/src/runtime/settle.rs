@@ -1,16 +1,21 @@
 //! Storing what became of a held task, and telling those who wait for it.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
+
+use futures_util::future::OptionFuture;
 
 use super::hold::{Call, Hold, Job, Storage};
 use super::node::Node;
 use super::results::Verdict;
-use crate::alert::AlertKind;
 use crate::chain::{Landed, Order, Placed, Tier};
+use crate::flow;
 use crate::lifecycle::{self, Ending, Next};
 use crate::record::{Record, State, Status, When};
-use crate::store::{Filter, Insert, Lease, Outcome, Query, Set, StoreError, Write};
+use crate::store::{
+    Filter, Insert, Lease, Outcome, Query, Set, SlotChange, StoreError, Target, Write,
+};
 use crate::sync::lock;
 use crate::task::Retry;
 
@@ -22,13 +27,13 @@ impl Node {
     /// Ends a run that began at `started`, and passes its worker on.
     pub fn end_run(self: &Arc<Self>, hold: Arc<Hold>, ending: Ending, started: Instant) {
         let output = if let Ending::Succeeded(Some(output)) = &ending { output.len() } else { 0 };
-        let is_large = hold.call.payload.len() + output > LARGE_BYTES;
+        let is_large = hold.size() + output > LARGE_BYTES;
         let next = if is_large {
             self.pool.end_run_keeping_its_worker();
             lock(&hold.custody).keeps_worker_since = Some(started);
             None
         } else {
-            self.pool.end_run(started)
+            self.pool.end_run(&hold, started)
         };
         self.settle(hold, ending);
         next.into_iter().for_each(|job| self.launch(job));
@@ -42,28 +47,52 @@ impl Node {
     /// Passes on the worker that a large run has kept, if it has.
     pub fn free_kept_worker(self: &Arc<Self>, hold: &Hold) {
         let started = lock(&hold.custody).keeps_worker_since.take();
-        if let Some(job) = started.and_then(|started| self.pool.free_worker(started)) {
+        if let Some(job) = started.and_then(|started| self.pool.free_worker(hold, started)) {
             self.launch(job);
         }
     }
 
     fn settle(self: &Arc<Self>, hold: Arc<Hold>, ending: Ending) {
         self.shutdown.note_ending(&ending);
-        let jitter = if let Ending::Failed { .. } = ending { rand::random() } else { 0.5 };
-        let next = lifecycle::after_run(&hold.state, hold.entry.options(), ending, jitter);
-        Settling { node: Arc::clone(self), hold, next }.store();
+        let is_random = matches!(ending, Ending::Failed { .. }) && self.rehearsal.is_none();
+        let jitter = if is_random { rand::random() } else { 0.5 };
+        let next =
+            lifecycle::after_run(&hold.current_state(), hold.entry.options(), ending, jitter);
+        Settling { node: Arc::clone(self), hold, next, calls_on_failed: true }.store();
+    }
+
+    /// Stops a run whose record has the cancelling token, or that has no record.
+    pub fn stop_cancelled(self: &Arc<Self>, hold: &Hold) {
+        hold.cancel();
+        if !hold.has_a_worker.load(Ordering::Relaxed) {
+            self.carry_out(self.pool.evict(|other| std::ptr::eq(other, hold)));
+        }
+    }
+
+    /// Finds out whether a write for a run was stale because of a cancel, or of a lost lease.
+    pub async fn after_stale_write(self: &Arc<Self>, hold: &Hold, tier: &Tier, sent: Target) {
+        if !sent.token.is_cancelling() && !lock(&hold.custody).has_ended {
+            let target = Target { token: sent.token.cancelling(), ..sent };
+            match tier.committer.request(Write::Renew(target, self.settings.lease), 0).await {
+                Ok(Landed { outcome: Outcome::Stale, .. }) => {}
+                Ok(_) => return self.stop_cancelled(hold),
+                // The next renewal asks again.
+                Err(_) => return,
+            }
+        }
+        hold.lose_lease();
     }
 
     /// Stores, under a lease, a task that is only in memory and is still running.
     pub fn store_running(&self, hold: &Arc<Hold>) {
         let mut custody = lock(&hold.custody);
-        if !matches!(custody.storage, Storage::Memory) || custody.has_ended {
+        if !matches!(custody.storage, Storage::Memory) || custody.has_ended || hold.is_cancelled() {
             return;
         }
         custody.storage = Storage::BeingInserted(None);
         drop(custody);
         let lease = Lease { token: hold.token, duration: self.settings.lease };
-        let insert = hold.call.to_insert(hold.state.clone(), Some(lease));
+        let insert = hold.call.to_insert(hold.current_state(), Some(lease));
         let (inserting, hold) = (self.chain.insist(insert, Order::StoresOnly), Arc::clone(hold));
         self.services.spawn(async move {
             let storage =
@@ -83,12 +112,16 @@ pub(crate) struct Settling {
     node: Arc<Node>,
     hold: Arc<Hold>,
     next: Next,
+    calls_on_failed: bool,
 }
 
 impl Settling {
-    fn store(self) {
+    fn store(mut self) {
         let hold = Arc::clone(&self.hold);
         let mut custody = lock(&hold.custody);
+        if hold.is_cancelled() {
+            self.next = self.cancellation();
+        }
         // Its lease is still renewed, because the write may have to wait.
         custody.has_ended = true;
         match &mut custody.storage {
@@ -109,20 +142,35 @@ impl Settling {
         }
     }
 
+    fn cancellation(&self) -> Next {
+        let state = State { progress: self.next.state.progress, ..self.hold.state.clone() };
+        Next { state: lifecycle::after_cancel(&state), due: None }
+    }
+
+    fn follow_up(&self) -> Option<Box<Insert>> {
+        let (Call { key, payload, .. }, options) = (&self.hold.call, self.hold.entry.options());
+        flow::follow_up(options, &self.next.state, key.as_deref(), payload)
+            .filter(|_| self.calls_on_failed)
+    }
+
     fn insert(self) {
-        let Self { node, hold, next: Next { state, due } } = &self;
+        let Self { node, hold, next: Next { state, due }, .. } = &self;
         if state.status == Status::Success {
             return self.conclude(None);
         }
         let insert = hold.call.to_insert(state.clone(), None);
-        // A message has no room for what became of earlier attempts.
-        let order = if *state == State::default() { Order::StoresFirst } else { Order::StoresOnly };
+        let order = if state.fits_a_message() { Order::StoresFirst } else { Order::StoresOnly };
+        let following = self.follow_up().map(|it| node.chain.insist(*it, Order::StoresOnly));
         let inserting =
             node.chain.insist(Insert { due: due.unwrap_or(When::NOW), ..insert }, order);
         if let Some(first) = node.chain.stores.first() {
             self.note_if_failed(first);
         }
         node.services.clone().spawn(async move {
+            // First, so that no failure is on record without it.
+            if let Some(Err(error)) = OptionFuture::from(following).await {
+                self.log_skipped_on_failed(&error);
+            }
             match inserting.await {
                 Ok(Placed { tier, .. }) => self.conclude(Some(&tier)),
                 Err(error) => self.failing_for("it", &error).conclude(None),
@@ -132,11 +180,20 @@ impl Settling {
 
     fn set(self, tier: &Arc<Tier>, row: Option<i64>) {
         let Next { state, due } = &self.next;
-        let weight = self.hold.call.payload.len() + state.output.as_ref().map_or(0, |it| it.len());
-        let set = Set { due: *due, ..Set::new(self.hold.target(row), state.clone()) };
+        let mut target = self.hold.target(row);
+        target.token = match state.status {
+            Status::Cancelled => self.hold.token.cancelling(),
+            _ => self.hold.token,
+        };
+        let write = Write::Set(Set {
+            due: *due,
+            slot: if self.hold.is_in_slot { flow::slot_change(state) } else { SlotChange::Keep },
+            follow_up: self.follow_up(),
+            ..Set::new(target, state.clone())
+        });
         self.note_if_failed(tier);
-        let answering = Arc::clone(tier);
-        tier.committer.insist(Write::Set(set), weight, move |landed| self.land(answering, landed));
+        let (answering, weight) = (Arc::clone(tier), self.hold.call.payload.len() + write.size());
+        tier.committer.insist(write, weight, move |landed| self.land(answering, row, landed));
     }
 
     fn note_if_failed(&self, tier: &Tier) {
@@ -145,31 +202,49 @@ impl Settling {
         }
     }
 
-    fn land(self, tier: Arc<Tier>, Landed { outcome, resent }: Landed) {
+    fn land(self, tier: Arc<Tier>, row: Option<i64>, Landed { outcome, resent }: Landed) {
         match outcome {
             Outcome::Refused(error) if self.next.state.output.is_some() => {
                 self.failing_for("its output", &error).store();
+            }
+            Outcome::Refused(error) if self.follow_up().is_some() => {
+                self.log_skipped_on_failed(&error);
+                Self { calls_on_failed: false, ..self }.store();
             }
             Outcome::Stale if resent => drop(tokio::spawn(async move {
                 if self.shows_in(&tier).await {
                     self.conclude(Some(&tier))
                 } else {
-                    self.give_up(&tier)
+                    self.after_stale(&tier, row)
                 }
             })),
-            Outcome::Stale | Outcome::Refused(_) => {
-                let Call { id, name, key, .. } = &self.hold.call;
-                tracing::warn!(task = &**name, %id, key, "lease lost; this run's end is ignored");
-                self.give_up(&tier);
-            }
+            Outcome::Stale | Outcome::Refused(_) => self.after_stale(&tier, row),
             _ => self.conclude(Some(&tier)),
         }
+    }
+
+    /// The task may have been cancelled since its last renewal, which outranks how the run ended.
+    fn after_stale(self, tier: &Arc<Tier>, row: Option<i64>) {
+        if self.next.state.status != Status::Cancelled {
+            return Self { next: self.cancellation(), ..self }.set(tier, row);
+        }
+        let Call { id, name, key, .. } = &self.hold.call;
+        tracing::warn!(task = &**name, %id, key, "lease lost; this run's end is ignored");
+        // Its handles will read from the store what came of it.
+        tier.stored_due.notify_one();
+        self.let_go();
+    }
+
+    fn log_skipped_on_failed(&self, error: &StoreError) {
+        let Call { id, name, key, .. } = &self.hold.call;
+        tracing::error!(task = &**name, %id, key, %error, "on_failed can't be stored, and isn't called");
     }
 
     fn failing_for(self, what: &str, error: &StoreError) -> Self {
         let reason = format!("{what} can't be stored: {error}");
         let ending = Ending::Failed { reason, retry: Retry::Never };
-        let next = lifecycle::after_run(&self.hold.state, self.hold.entry.options(), ending, 0.5);
+        let (state, options) = (self.hold.current_state(), self.hold.entry.options());
+        let next = lifecycle::after_run(&state, options, ending, 0.5);
         Self { next, ..self }
     }
 
@@ -177,7 +252,8 @@ impl Settling {
     async fn shows_in(&self, tier: &Tier) -> bool {
         let found = tier.find(Query::new(Filter::Ids(vec![self.hold.call.id]), 1), 0).await;
         let is_ours = |Record { token, state, .. }: &Record| {
-            (*token, state.status) == (self.hold.token, self.next.state.status)
+            (token.cancelling(), state.status)
+                == (self.hold.token.cancelling(), self.next.state.status)
         };
         found.is_ok_and(|page| page.records.iter().any(is_ours))
     }
@@ -185,22 +261,28 @@ impl Settling {
     /// The result comes before the pool forgets the task: that of one that isn't held is looked up
     /// in the store, which has none for a task that only ever was in memory.
     fn conclude(self, tier: Option<&Tier>) {
-        let Self { node, hold, next: Next { state, due } } = &self;
+        let Self { node, hold, next: Next { state, due }, .. } = &self;
+        let (name, options) = (&hold.call.name, hold.entry.options());
         log(hold, state, *due);
         if state.status == Status::Failed {
-            node.count_for_alert(AlertKind::TasksFailed, &hold.call.name);
+            node.count_failure(name, state);
         }
-        match (Verdict::of(hold.call.name.clone(), state.clone()), tier) {
-            (Some(verdict), _) => node.results.deliver(hold.call.id, &verdict),
-            (None, Some(tier)) => tier.stored_due.notify_one(),
-            (None, None) => {}
+        if let Some(rehearsal) = &node.rehearsal {
+            rehearsal.note_end(name, &hold.state, state, due.is_some());
+            if let Some(missing) = hold.entry.missing_state(&node.states) {
+                *lock(&rehearsal.missing_state) = Some(missing);
+            }
         }
-        self.let_go();
-    }
-
-    /// Its handles will read from the store what came of it.
-    fn give_up(self, tier: &Tier) {
-        tier.stored_due.notify_one();
+        let verdict = Verdict::of(name.clone(), state.clone());
+        match tier {
+            // Another task may have been waiting for this one's key or place.
+            Some(tier) if options.waits_its_turn() => tier.ask_for_survey(),
+            Some(tier) if verdict.is_none() || state.status == Status::Failed => {
+                tier.stored_due.notify_one();
+            }
+            _ => {}
+        }
+        verdict.iter().for_each(|verdict| node.results.deliver(hold.call.id, verdict));
         self.let_go();
     }
 
@@ -215,6 +297,7 @@ fn log(hold: &Hold, state: &State, due: Option<When>) {
     let (task, attempt, error) = (&**name, hold.attempt(), state.last_error.as_deref());
     match (state.status, due) {
         (Status::Success, _) => tracing::debug!(task, %id, key, attempt, "task succeeded"),
+        (Status::Cancelled, _) => tracing::info!(task, %id, key, attempt, "task cancelled"),
         (Status::Failed, _) => {
             tracing::error!(task, %id, key, attempt, error, "task failed for good")
         }

@@ -11,7 +11,8 @@ use crate::sync::wait_for;
 pub(crate) enum StopReason {
     Timeout,
     LeaseLost,
-    Shutdown,
+    /// By a shutdown, a pause, a cancel, or the task itself.
+    Withdrawn,
 }
 
 /// Raised at most once: the first reason stands.

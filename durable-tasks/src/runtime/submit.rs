@@ -14,6 +14,7 @@ use super::hold::Call;
 use super::intake::{Encoded, Receipt};
 use super::node::Node;
 use super::submit_error::{Refusal, SubmitError, SubmitErrorKind};
+use crate::flow;
 use crate::record::{MAX_KEY_BYTES, TaskId, Timestamp, When};
 use crate::task::Task;
 
@@ -22,7 +23,8 @@ const WINDOW: usize = 2000;
 
 type Submitted<T> = Result<TaskHandle<<T as Task>::Output>, SubmitError<T>>;
 
-/// The future of [`Runtime::submit`], which can be given a time and an id before it is awaited.
+/// The future of [`Runtime::submit`], which can be given a time, a priority and an id before it is
+/// awaited.
 #[must_use = "a task is submitted only when this is awaited or spawned"]
 pub struct Submit<T: Task> {
     pub(super) unsent: Option<(Runtime, T)>,
@@ -34,6 +36,7 @@ pub struct Submit<T: Task> {
 pub(super) struct Wishes {
     pub id: Option<TaskId>,
     due: Option<When>,
+    priority: Option<i8>,
 }
 
 impl<T: Task> Submit<T> {
@@ -50,6 +53,12 @@ impl<T: Task> Submit<T> {
     /// Runs the task no sooner than this time, by the store's clock.
     pub fn at(mut self, time: SystemTime) -> Self {
         self.wishes.due = Some(When::At(Timestamp::not_before(time)));
+        self
+    }
+
+    /// Replaces the attribute's `priority` for this task. Higher runs first.
+    pub fn priority(mut self, priority: i8) -> Self {
+        self.wishes.priority = Some(priority);
         self
     }
 
@@ -166,6 +175,11 @@ pub(super) fn encode<T: Task>(
         let reason = "it wasn't registered when the runtime started; load its library before that";
         Refusal::new(SubmitErrorKind::Invalid, reason)
     })?;
+    if wishes.due.is_some() && entry.options().cron.is_some() {
+        let reason =
+            "a delayed cron task would hold up its ticks; delay another task that submits it";
+        return Err(Refusal::new(SubmitErrorKind::Invalid, reason));
+    }
     let (payload, decoded) = definition.arguments.round_trip(task, node.settings.max_payload)?;
     let key = (definition.key)(&decoded);
     if key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES) {
@@ -177,6 +191,7 @@ pub(super) fn encode<T: Task>(
         call: Call { id, name: T::NAME.into(), key, payload: payload.into() },
         entry,
         decoded: Box::new(decoded),
+        state: flow::first_state(entry.options(), wishes.priority),
         due: wishes.due,
         id_was_given: wishes.id.is_some(),
     })

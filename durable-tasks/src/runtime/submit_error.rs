@@ -10,7 +10,8 @@ use crate::task::codec::CodecError;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum SubmitErrorKind {
-    /// An argument wouldn't come back from JSON as it went in.
+    /// An argument wouldn't come back from JSON as it went in, or the task can't be submitted in
+    /// this way.
     Invalid,
     /// The arguments are over `max_payload` or over what every store accepts, or the key is
     /// over 1,024 bytes.

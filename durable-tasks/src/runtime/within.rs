@@ -5,10 +5,11 @@ use std::sync::Arc;
 use sqlx::Transaction;
 
 use super::handle::{Placement, Subscription, TaskHandle};
+use super::node::Node;
 use super::submit::{Submit, encode};
 use super::submit_error::{Refusal, SubmitError, SubmitErrorKind};
-use crate::record::{State, When};
-use crate::store::{Insert, SqlDatabase};
+use crate::record::{TaskId, Turn};
+use crate::store::{Outcome, Slot, SlotRule, SqlDatabase};
 use crate::task::Task;
 
 impl<T: Task> Submit<T> {
@@ -18,6 +19,10 @@ impl<T: Task> Submit<T> {
     /// as pending: it never goes to a fallback or to `on_rejected`, and some node claims it within
     /// about 250 ms of the commit. A repeated [`id`](Self::id) gives [`Placement::Duplicate`] and
     /// leaves the transaction usable.
+    ///
+    /// It locks no key. An `ordered` task takes its place in line at the commit. A `unique` one is a
+    /// duplicate of any that the transaction can see; of two that can't see each other, the later is
+    /// cancelled after the commit.
     ///
     /// The handle's result waits for the transaction to end, so await it only after the commit.
     /// After a rollback it is [`TaskError::NotFound`](crate::TaskError::NotFound).
@@ -47,29 +52,54 @@ impl<T: Task> Submit<T> {
             if node.shutdown.is_over() {
                 return Err(Refusal::shut_down());
             }
-            if node.chain.stores.iter().all(|tier| tier.joins_transactions_of != Some(DB::NAME)) {
+            // Only the first store can judge keys.
+            let able = if encoded.state.key_rule.is_some() { 1 } else { usize::MAX };
+            let mut stores = node.chain.stores.iter().take(able);
+            if stores.all(|tier| tier.joins_transactions_of != Some(DB::NAME)) {
                 let reason = format!(
                     "the transaction is on {}, and the runtime's stores are {}; use a transaction \
-                     on a store's database, or submit after the commit",
+                     on a store's database, the first one's for a unique or ordered task, or submit \
+                     after the commit",
                     DB::NAME,
                     node.chain.labels().join(", ")
                 );
                 return Err(Refusal::new(SubmitErrorKind::WrongDatabase, reason));
             }
-            let due = encoded.due.unwrap_or(When::NOW);
-            Ok(Insert { due, ..encoded.call.to_insert(State::default(), None) })
+            let mut insert = encoded.to_insert(None);
+            insert.state.unprepared = insert.slot.is_some();
+            Ok(insert)
         });
         let inserting = async {
-            let insert = prepared?;
-            Ok(DB::insert_within(transaction, &node.settings.namespace, &insert).await?)
+            let (mut insert, namespace) = (prepared?, &node.settings.namespace);
+            let inserted = DB::insert_within(transaction, namespace, &insert).await?;
+            match (&inserted.1, &mut insert.slot) {
+                // The transaction's snapshot may show as unfinished a task that has ended since.
+                (
+                    Outcome::Duplicate(first),
+                    Some(Slot { rule: rule @ SlotRule::Unique { hold: None }, .. }),
+                ) if may_have_ended(&node, *first).await => *rule = SlotRule::Ordered,
+                _ => return Ok(inserted),
+            }
+            // It only stands in line for now. Its record's own rule decides after the commit.
+            Ok(DB::insert_within(transaction, namespace, &insert).await?)
         };
-        let (number, is_new) = match inserting.await {
+        let (number, outcome) = match inserting.await {
             Ok(inserted) => inserted,
             Err(refusal) => return Err(SubmitError::new(task, id, refusal)),
         };
-        let placement = if is_new { Placement::Stored } else { Placement::Duplicate };
+        let (placement, id) = match outcome {
+            Outcome::Inserted { .. } => (Placement::Stored, id),
+            Outcome::Duplicate(first) => (Placement::Duplicate, first),
+            _ => (Placement::Duplicate, id),
+        };
         tracing::debug!(task = T::NAME, %id, ?placement, "task written in a transaction");
         let subscription = Subscription::new(runtime, id).after_transaction(DB::NAME, number);
         Ok(TaskHandle::new::<T>(subscription, placement))
     }
+}
+
+/// One that can't be found is the transaction's own.
+async fn may_have_ended(node: &Arc<Node>, id: TaskId) -> bool {
+    let found = node.on_services(|node| async move { Ok(node.chain.locate(id).await?) }).await;
+    found.map_or(true, |found| found.is_some_and(|(_, record)| record.turn == Turn::NoSlot))
 }

@@ -35,6 +35,8 @@ pub use self::format::Migration;
 pub use self::read::{Cell, Count, Filter, Lane, LaneSurvey, Page, Query, Survey};
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub use self::sql::SqlDatabase;
+#[cfg(feature = "sqlite")]
+pub(crate) use self::sqlite::{Clock, SqliteStore};
 #[doc(hidden)]
 pub use self::url::from_url_with_migrations;
 pub use self::url::{from_url, migration_sql};
@@ -42,7 +44,7 @@ pub use self::write::{
     CellSwap, Claim, Insert, Lease, Outcome, Prune, Set, Slot, SlotChange, SlotRule, Take, Target,
     Write,
 };
-pub use crate::record::{Name, NodeId, Record, State, Timestamp, Token, When};
+pub use crate::record::{KeyRule, Name, NodeId, Record, State, Timestamp, Token, Turn, When};
 
 use crate::record::TaskId;
 

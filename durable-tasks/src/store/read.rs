@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::record::{Name, Record, Status, TaskId, Timestamp};
+use crate::record::{Name, Record, State, Status, TaskId, Timestamp};
 
 /// The pending tasks that are alike in all that decides who may claim them, and when.
 ///
@@ -15,13 +15,28 @@ pub struct Lane {
     pub priority: i8,
     /// How many crashes they were held through.
     pub crashes: u8,
+    /// See [`State::unprepared`](super::State::unprepared).
+    pub unprepared: bool,
 }
 
 impl Lane {
+    /// The lane of a name's tasks that are in no way special.
+    pub fn new(name: impl Into<Name>) -> Self {
+        Self { name: name.into(), priority: 0, crashes: 0, unprepared: false }
+    }
+
+    /// The record's lane, whenever that is pending.
+    #[must_use]
+    pub fn of(Record { name, state, .. }: &Record) -> Self {
+        let State { priority, crashes, unprepared, .. } = *state;
+        Self { name: name.clone(), priority, crashes, unprepared }
+    }
+
     /// Whether this is the record's lane, whenever that is pending.
     #[must_use]
     pub fn holds(&self, Record { name, state, .. }: &Record) -> bool {
-        (name, state.priority, state.crashes) == (&self.name, self.priority, self.crashes)
+        (name, state.priority, state.crashes, state.unprepared)
+            == (&self.name, self.priority, self.crashes, self.unprepared)
     }
 }
 
@@ -40,6 +55,12 @@ pub struct Survey {
     pub full: bool,
 }
 
+impl Survey {
+    pub(crate) fn cell(&self, name: &str) -> Option<&Cell> {
+        self.cells.iter().find(|cell| cell.name == name)
+    }
+}
+
 /// What waits in one lane.
 #[derive(Debug, Clone)]
 pub struct LaneSurvey {
@@ -56,10 +77,10 @@ impl LaneSurvey {
     pub const MANY: usize = 1000;
 }
 
-/// The opaque bytes that a store keeps for a task name.
+/// Opaque bytes that a store keeps under a name of at most 255 bytes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Cell {
-    /// Whose cell it is.
+    /// Its name.
     pub name: Name,
     /// How often it was swapped.
     pub version: u64,
@@ -76,6 +97,8 @@ pub enum Filter {
     Key(String),
     /// Those with this status, and this name if one is given, in an order of the store's choice.
     Status(Status, Option<Name>),
+    /// The first in this lane, due or not, in the order of a claim. There is no next page.
+    Lane(Lane),
     /// Running tasks whose node the store knows to be dead. There is no next page: act on these,
     /// then ask again.
     Abandoned {

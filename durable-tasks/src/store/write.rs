@@ -1,5 +1,6 @@
 //! What a commit is made of.
 
+use std::fmt;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -30,6 +31,29 @@ pub enum Write {
     Heartbeat,
 }
 
+impl Write {
+    /// The bytes of the payloads and outputs that it carries.
+    pub(crate) fn size(&self) -> usize {
+        let output = |state: &State| state.output.as_ref().map_or(0, Bytes::len);
+        let whole = |insert: &Insert| insert.payload.len() + output(&insert.state);
+        match self {
+            Self::Insert(insert) => whole(insert),
+            Self::Set(set) => output(&set.state) + set.follow_up.as_deref().map_or(0, whole),
+            _ => 0,
+        }
+    }
+
+    /// The key of the line that it joins. Writes that join one line must land in their order.
+    pub(crate) fn line(&self) -> Option<&str> {
+        let slot = match self {
+            Self::Insert(insert) => insert.slot.as_ref()?,
+            Self::Set(Set { slot: SlotChange::Join(slot), .. }) => slot,
+            _ => return None,
+        };
+        matches!(slot.rule, SlotRule::Ordered).then_some(&slot.key)
+    }
+}
+
 /// What became of one [`Write`].
 #[derive(Debug, Clone)]
 pub enum Outcome {
@@ -52,7 +76,8 @@ pub enum Outcome {
     Busy,
     /// The task or cell is gone, or is no longer as the write expected.
     Stale,
-    /// These tasks are now leased to this node, with their payloads, in the order of the takes.
+    /// These tasks are now leased to this node, with their payloads and outputs, in the order of
+    /// the takes.
     Claimed(Vec<Record>),
     /// This many tasks and holds were removed. Zero means that none is left to remove.
     Pruned(usize),
@@ -138,7 +163,15 @@ impl From<&Record> for Target {
     }
 }
 
-/// A task's next state. Its token, owner and lease stay as they are.
+impl fmt::Debug for Insert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { id, name, state, .. } = self;
+        let mut insert = f.debug_struct("Insert");
+        insert.field("id", id).field("name", name).field("state", state).finish_non_exhaustive()
+    }
+}
+
+/// A task's next state. Its owner and lease stay as they are.
 #[derive(Debug, Clone)]
 pub struct Set {
     /// The task.
@@ -151,13 +184,29 @@ pub struct Set {
     pub due: Option<When>,
     /// What happens to its place in a slot.
     pub slot: SlotChange,
+    /// A new key.
+    pub key: Option<String>,
+    /// A new token.
+    pub token: Option<Token>,
+    /// A task with a fresh id, and no slot or guard, that is added if and only if this is `Done`.
+    pub follow_up: Option<Box<Insert>>,
 }
 
 impl Set {
     /// Sets the state and nothing else.
     #[must_use]
     pub fn new(target: Target, state: State) -> Self {
-        Self { target, unless_renewed_past: None, state, due: None, slot: SlotChange::Keep }
+        let (unless_renewed_past, due, key, token, follow_up) = Default::default();
+        Self {
+            target,
+            unless_renewed_past,
+            state,
+            due,
+            slot: SlotChange::Keep,
+            key,
+            token,
+            follow_up,
+        }
     }
 }
 
@@ -193,10 +242,10 @@ pub enum SlotChange {
     Join(Slot),
 }
 
-/// A compare-and-swap of the opaque bytes that a store keeps for a task name.
+/// A compare-and-swap of a [`Cell`](super::Cell).
 #[derive(Debug, Clone)]
 pub struct CellSwap {
-    /// Whose cell it is.
+    /// The cell's name.
     pub name: Name,
     /// The version that the cell must have; zero if it must not exist. A swap adds one.
     pub version: u64,
@@ -212,20 +261,12 @@ pub struct CellSwap {
 pub struct Claim {
     /// The lanes to take from, in order.
     pub takes: Vec<Take>,
-    /// The claim ends with the task that brings its payloads to this size.
+    /// The claim ends with the task that brings its payloads and outputs to this size.
     pub max_bytes: usize,
     /// The lease that each task gets.
     pub lease: Lease,
-    /// Whether to take tasks that aren't due yet too, as in order to move them to another store.
-    pub ahead_of_time: bool,
-}
-
-impl Claim {
-    /// The latest due time that is taken, by a claim made at `now`.
-    #[must_use]
-    pub fn due_by(&self, now: Timestamp) -> Timestamp {
-        if self.ahead_of_time { Timestamp::MAX } else { now }
-    }
+    /// The latest due time that is taken, if that isn't the store's own time.
+    pub due_by: Option<Timestamp>,
 }
 
 /// The part of a [`Claim`] that reads one lane, by due time and then by arrival.
@@ -237,6 +278,16 @@ pub struct Take {
     pub limit: usize,
     /// A cell change to make first. If it is stale, nothing is taken from this lane.
     pub guard: Option<CellSwap>,
+    /// Takes this task alone, wherever it is in the lane.
+    pub only: Option<TaskId>,
+}
+
+impl Take {
+    /// Takes from the head of the lane, with no guard.
+    #[must_use]
+    pub fn new(lane: Lane, limit: usize) -> Self {
+        Self { lane, limit, guard: None, only: None }
+    }
 }
 
 /// A bounded removal of tasks that succeeded or were cancelled.

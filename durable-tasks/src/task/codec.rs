@@ -29,6 +29,7 @@ pub enum Subject {
         flattened: Option<&'static str>,
     },
     Output,
+    Checkpoint,
 }
 
 #[derive(Debug)]
@@ -82,8 +83,19 @@ impl<T> Codec<T> {
 }
 
 impl Subject {
+    fn whole(self) -> &'static str {
+        match self {
+            Self::Arguments { .. } => "payload",
+            Self::Output => "output",
+            Self::Checkpoint => "checkpoint",
+        }
+    }
+
     fn too_large(self, limit: usize) -> CodecError {
-        let subject = if let Self::Output = self { "the output is" } else { "the arguments are" };
+        let subject = match self {
+            Self::Arguments { .. } => "the arguments are".to_owned(),
+            _ => format!("the {} is", self.whole()),
+        };
         CodecError::TooLarge(format!(
             "{subject} over the limit of {limit} bytes as JSON; \
              keep the data elsewhere and pass its id, or raise max_payload"
@@ -92,13 +104,12 @@ impl Subject {
 
     fn invalid(self, key: Option<String>, problem: &str) -> CodecError {
         let subject = match (self, key) {
-            (Self::Output, _) => "the output".to_owned(),
             (Self::Arguments { names, flattened: Some(flattened) }, key) => {
                 let known = key.filter(|key| names.contains(&key.as_str()));
                 format!("the argument `{}`", known.as_deref().unwrap_or(flattened))
             }
             (Self::Arguments { .. }, Some(key)) => format!("the argument `{key}`"),
-            (Self::Arguments { .. }, None) => "the payload".to_owned(),
+            _ => format!("the {}", self.whole()),
         };
         CodecError::Invalid(format!("{subject} {problem}"))
     }
@@ -109,7 +120,7 @@ impl Subject {
         let (read, unread) = json.split_at(offset.min(json.len()));
 
         if let Err(error) = serde_json::from_slice::<IgnoredAny>(json) {
-            let subject = if let Self::Output = self { "output" } else { "payload" };
+            let subject = self.whole();
             return CodecError::Malformed(format!(
                 "the {subject} is not valid JSON at line {}, column {}; repair it in the store",
                 error.line(),
@@ -120,7 +131,9 @@ impl Subject {
         let message = error.to_string();
         let missing = message.strip_prefix("missing field `").and_then(|rest| rest.split_once('`'));
         match missing {
-            Some((name, _)) if unread.trim_ascii().is_empty() && !matches!(self, Self::Output) => {
+            Some((name, _))
+                if unread.trim_ascii().is_empty() && matches!(self, Self::Arguments { .. }) =>
+            {
                 let problem = "is missing; if it is newer than the task, give it #[serde(default)]";
                 self.invalid(Some(name.to_owned()), problem)
             }

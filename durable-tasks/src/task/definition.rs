@@ -22,7 +22,12 @@ pub struct Definition<T, R> {
     pub bind: fn(T, &Supplies<'_>) -> Result<Body<R>, Missing>,
     /// `None` unless the function returned an error.
     pub on_error: fn(&R) -> Option<Retry>,
+    /// Is given the task and its last error.
+    pub on_failed: Option<OnFailed<T>>,
 }
+
+pub type OnFailed<T> = fn(T, String, &Supplies<'_>) -> Result<Body<Handled>, Missing>;
+pub type Handled = Result<(), Box<dyn Error + Send + Sync>>;
 
 /// The function's own error, or else its output as JSON, if that can be stored.
 pub type Written = Result<Result<Vec<u8>, CodecError>, Box<dyn Error + Send + Sync>>;

@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use self::bounds::Shape;
 use self::definition::Definition;
+use crate::record::KeyRule;
 
 /// A call of a [`#[durable_task]`](crate::durable_task) function that hasn't run yet.
 ///
@@ -61,6 +62,38 @@ pub struct Options {
     /// The first wait, and the longest.
     pub backoff: (Duration, Duration),
     pub timeout: Option<Duration>,
+    pub priority: i8,
+    pub queue: &'static str,
+    pub has_key: bool,
+    pub key_rule: Option<KeyRule>,
+    pub unique_for: Option<Duration>,
+    pub concurrency: Option<u32>,
+    /// So many starts in so long.
+    pub rate: Option<(u32, Duration)>,
+    /// The schedule, and its time zone.
+    pub cron: Option<(&'static str, &'static str)>,
+    /// The options of the task that calls the `on_failed` function.
+    pub on_failed: Option<&'static Options>,
     pub file: &'static str,
     pub line: u32,
+}
+
+impl Options {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        std::iter::once(self.name).chain(self.aliases.iter().copied())
+    }
+
+    pub(crate) fn is_limited(&self) -> bool {
+        self.concurrency.is_some() || self.rate.is_some()
+    }
+
+    /// Whether only a claim can tell that it may start.
+    pub(crate) fn waits_its_turn(&self) -> bool {
+        self.is_limited() || self.key_rule.is_some_and(|rule| rule != KeyRule::Unique)
+    }
+
+    /// Whether one that comes from outside lacks anything.
+    pub(crate) fn needs_preparing(&self) -> bool {
+        self.has_key || self.priority != 0 || self.key_rule.is_some()
+    }
 }

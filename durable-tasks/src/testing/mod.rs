@@ -1,4 +1,5 @@
-//! Unit-testing a task's body, with no store and no retries.
+//! Testing tasks: [`run`] runs one body by itself, and `Runtime::test` gives a whole runtime that
+//! needs no server.
 
 mod sink;
 
@@ -7,11 +8,19 @@ use std::fmt;
 use std::future::{Future, IntoFuture};
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::registry::describe_missing;
+use crate::runtime::checkpoint;
+#[cfg(feature = "sqlite")]
+pub use crate::runtime::test::{Drained, TestRuntime};
 use crate::task::definition::Body;
 use crate::task::supplies::{States, Supplies};
-use crate::{Context, Runtime, Task, TaskId};
+use crate::{CheckpointError, Context, Runtime, Task, TaskId};
 
 /// Runs a task's function once, and gives what it returns.
 ///
@@ -37,7 +46,15 @@ use crate::{Context, Runtime, Task, TaskId};
 /// To fail the test, awaiting it panics if the task does, if `submit` would refuse an argument, or
 /// if a `#[state]` value is missing.
 pub fn run<T: Task>(task: T) -> Run<T> {
-    Run { task, states: States::default(), id: TaskId::new(), attempt: 1, runtime: None }
+    Run {
+        task,
+        states: States::default(),
+        id: TaskId::new(),
+        attempt: 1,
+        runtime: None,
+        saved: None,
+        scheduled_at: None,
+    }
 }
 
 /// A run that [`run`] has prepared. Await it.
@@ -48,6 +65,8 @@ pub struct Run<T> {
     id: TaskId,
     attempt: u32,
     runtime: Option<Runtime>,
+    saved: Option<Result<Bytes, CheckpointError>>,
+    scheduled_at: Option<SystemTime>,
 }
 
 impl<T: Task> Run<T> {
@@ -69,6 +88,18 @@ impl<T: Task> Run<T> {
         self
     }
 
+    /// What [`Context::restored`] gives. By default there is no checkpoint.
+    pub fn restored<C: Serialize + DeserializeOwned>(mut self, checkpoint: &C) -> Self {
+        self.saved = Some(checkpoint::encode(checkpoint, usize::MAX));
+        self
+    }
+
+    /// What [`Context::scheduled_at`] gives. `None` by default.
+    pub fn scheduled_at(mut self, tick: SystemTime) -> Self {
+        self.scheduled_at = Some(tick);
+        self
+    }
+
     /// What [`Context::runtime`] gives. By default that is a runtime which accepts follow-up tasks
     /// and neither keeps nor runs them.
     pub fn runtime(mut self, runtime: &Runtime) -> Self {
@@ -77,7 +108,8 @@ impl<T: Task> Run<T> {
     }
 
     async fn bind(self) -> Result<Body<T::Return>, String> {
-        let Self { task, states, id, attempt, runtime } = self;
+        let Self { task, states, id, attempt, runtime, saved, scheduled_at } = self;
+        let saved = saved.transpose().map_err(|error| error.to_string())?;
         let definition = T::definition();
         let (_, task) = definition
             .arguments
@@ -91,7 +123,15 @@ impl<T: Task> Run<T> {
             runtime => runtime,
         };
         let context = || -> Option<Box<dyn Any>> {
-            Some(Box::new(Context { id, attempt, stop: Arc::default(), runtime: runtime.clone()? }))
+            let (runtime, saved) = (runtime.clone()?, saved.clone());
+            Some(Box::new(Context {
+                id,
+                attempt,
+                stop: Arc::default(),
+                runtime,
+                saved,
+                scheduled_at,
+            }))
         };
         (definition.bind)(task, &Supplies { states: &states, context: &context })
             .map_err(|missing| describe_missing(&definition.options, &missing))

@@ -15,16 +15,13 @@ use super::{POLL, in_groups, is_open};
 use crate::broker::message::{Heading, UNREADABLE};
 use crate::chain::{Found, Order, Tier};
 use crate::compression;
-use crate::record::{Record, Status, TaskId, Token, When};
+use crate::record::{DEAD_LETTER_NOTE, Record, Status, TaskId, Token, When};
 use crate::runtime::node::Node;
 use crate::store::{
-    Claim, Filter, Insert, Lane, Lease, Outcome, Query, Set, StoreError, StoreErrorKind, Take,
-    Target, Write,
+    Claim, Insert, Lane, Lease, Outcome, Set, StoreError, StoreErrorKind, Take, Target, Write,
 };
 use crate::sync::lock;
 
-/// The name that notes are stored under.
-pub(in crate::runtime) const NOTE: &str = "durable_tasks.dead_letter_to_publish";
 const BATCH: usize = 250;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// How long a note waits for a task that no store has. Its insert may still be on its way.
@@ -57,7 +54,7 @@ fn log_unpublished(id: TaskId) {
 }
 
 fn note_for(id: TaskId) -> Insert {
-    Insert::new(TaskId::new(), NOTE, format!("\"{id}\""))
+    Insert::new(TaskId::new(), DEAD_LETTER_NOTE, format!("\"{id}\""))
 }
 
 impl Node {
@@ -149,13 +146,12 @@ async fn pay(node: &Node, broker: &Tier, debts: &[(TaskId, Duration)]) -> Vec<bo
 
 /// Returns how many notes it is done with.
 async fn publish_some(node: &Node, store: &Tier, broker: &Tier) -> Result<usize, StoreError> {
-    let lane = Lane { name: NOTE.into(), priority: 0, crashes: 0 };
     let duration = node.settings.lease.max(node.settings.store_timeout * 4);
     let claim = Claim {
-        takes: vec![Take { lane, limit: BATCH, guard: None }],
+        takes: vec![Take::new(Lane::new(DEAD_LETTER_NOTE), BATCH)],
         max_bytes: store.budget.bytes(),
         lease: Lease { token: Token::for_forwarding(), duration },
-        ahead_of_time: false,
+        due_by: None,
     };
     let Outcome::Claimed(notes) = store.committer.request(Write::Claim(claim), 0).await?.outcome
     else {
@@ -186,10 +182,9 @@ async fn publish(node: &Node, broker: &Tier, found: &Found) -> Vec<TaskId> {
         let failed_here = found.records.values().filter(|(tier, task)| {
             tier.position == store.position && task.state.status == Status::Failed
         });
-        let sizes = failed_here.map(|(_, task)| (task.id, task.payload_len));
+        let sizes = failed_here.map(|(_, task)| (task.id, task.size()));
         for (ids, bytes) in in_groups(sizes, store.budget.bytes().min(broker.budget.bytes())) {
-            let query = Query { payloads: true, ..Query::new(Filter::Ids(ids), BATCH) };
-            let tasks = store.find(query, bytes).await.unwrap_or_default().records;
+            let tasks = store.whole(ids, bytes).await.unwrap_or_default();
             let copies = tasks.iter().map(|task| copy_of(node, task, true)).collect();
             let mut refusal = None;
             for (task, mut sent) in tasks.iter().zip(broker.send_dead_letters(copies).await) {
@@ -222,6 +217,7 @@ fn copy_of(node: &Node, task: &Record, with_arguments: bool) -> Bytes {
         task_namespace: &node.settings.namespace,
         task_key: task.key.as_deref(),
         task_run_at: None,
+        task_priority: Some(task.state.priority).filter(|&priority| priority != 0),
         task_attempts: Some(task.state.failures),
         task_error: task.state.last_error.as_deref(),
     };

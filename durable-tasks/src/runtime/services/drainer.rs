@@ -11,9 +11,10 @@ use crate::alert::AlertKind;
 use crate::broker::message::{Submission, UNREADABLE};
 use crate::broker::{Delivery, Portion};
 use crate::chain::{Landed, Order, Placed, Tier};
-use crate::record::{Status, When};
+use crate::record::{KeyRule, State, Status, When};
 use crate::runtime::node::Node;
 use crate::store::{Insert, Outcome, StoreError, StoreErrorKind};
+use crate::task::Options;
 use crate::{compression, lifecycle};
 
 const BATCH: usize = 1000;
@@ -89,7 +90,17 @@ fn insert_for(node: &Node, broker: &Tier, delivery: &Delivery) -> Option<Insert>
         Ok(task) if !is_foreign(&task) => {
             let insert = Insert::new(task.id, task.name, compression::pack(&task.arguments));
             let due = task.run_at.map_or(When::NOW, When::At);
-            return Some(Insert { key: task.key, due, ..insert });
+            // A node's own message lacks nothing, and needs no second write.
+            let is_complete = |options: &Options| {
+                let has_its_key = task.key.is_some() || !options.has_key;
+                !options.needs_preparing()
+                    || task.priority.is_some() && has_its_key && options.key_rule.is_none()
+            };
+            let unprepared =
+                !node.registry.get(&insert.name).is_some_and(|it| is_complete(it.options()));
+            let state =
+                State { priority: task.priority.unwrap_or(0), unprepared, ..State::default() };
+            return Some(Insert { key: task.key, due, state, ..insert });
         }
         Ok(Submission { namespace, .. }) if broker.has_a_group_per_namespace() => {
             tracing::debug!(
@@ -114,8 +125,16 @@ async fn store(
     node: &Node,
     inserts: Vec<(Insert, String)>,
 ) -> (Vec<(Insert, String)>, Option<StoreError>) {
-    let offer =
-        |(insert, _): &(Insert, _)| node.chain.offer(insert.clone(), Order::StoresOnly, true);
+    let offer = |(insert, _): &(Insert, _)| {
+        // From a fallback, it could reach its line after a later one.
+        let rule = node.registry.get(&insert.name).and_then(|entry| entry.options().key_rule);
+        let is_ordered = rule.is_some_and(|rule| rule != KeyRule::Unique);
+        node.chain.offer(
+            insert.clone(),
+            if is_ordered { Order::FirstStore } else { Order::StoresOnly },
+            true,
+        )
+    };
     let answers = Vec::from_iter(inserts.iter().map(offer));
     let mut arrivals = vec![0; node.chain.stores.len()];
     let (mut again, mut failed, mut refusal) = (Vec::new(), Vec::new(), None);
@@ -142,8 +161,9 @@ async fn store(
     }
 
     for (store, tasks) in node.chain.stores.iter().zip(arrivals).filter(|(_, tasks)| *tasks > 0) {
-        node.pool.add_to_backlog(store.position, tasks);
-        store.stored_due.notify_one();
+        if node.pool.add_to_backlog(store.position, tasks) {
+            store.ask_for_survey();
+        }
     }
     let report = async |(tier, Insert { id, name, state, .. }): (Arc<Tier>, Insert)| {
         tracing::error!(%id, error = state.last_error.as_deref(), "message kept as a failed task");

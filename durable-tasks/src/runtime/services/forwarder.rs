@@ -7,22 +7,22 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{DEAD_LETTER_NOTE, POLL, is_open};
+use super::{POLL, is_open};
 use crate::chain::{Landed, Tier};
-use crate::lifecycle;
-use crate::record::{Record, State, Status, Token, When};
+use crate::record::{DEAD_LETTER_NOTE, Record, State, Status, Timestamp, Token, When};
 use crate::runtime::node::Node;
 use crate::store::{
     Claim, Filter, Insert, Lane, Lease, Outcome, Query, Set, StoreError, StoreErrorKind, Take,
     Target, Write,
 };
+use crate::{flow, lifecycle};
 
 const BATCH: usize = 500;
 const MAX_STUCK: usize = 10_000;
 /// After a pass that had to leave tasks where they were. Meanwhile workers can run them from there.
 const STUCK_PAUSE: Duration = Duration::from_secs(5);
 
-pub(super) fn is_a_fallback(node: &Node, store: &Tier) -> bool {
+pub(in crate::runtime) fn is_a_fallback(node: &Node, store: &Tier) -> bool {
     store.position > 0 || brokers_for(node, store).next().is_some()
 }
 
@@ -158,10 +158,10 @@ impl Pass<'_> {
         let duration = self.node.settings.lease.max(self.node.settings.store_timeout * 2);
         while self.may_go_on() {
             let claim = Claim {
-                takes: vec![Take { lane: lane.clone(), limit: BATCH, guard: None }],
+                takes: vec![Take::new(lane.clone(), BATCH)],
                 max_bytes: self.max_bytes(),
                 lease: Lease { token: Token::for_forwarding(), duration },
-                ahead_of_time: true,
+                due_by: Some(Timestamp::MAX),
             };
             match self.source.committer.request(Write::Claim(claim), 0).await?.outcome {
                 Outcome::Claimed(records) if !records.is_empty() => self.move_all(records).await?,
@@ -176,11 +176,9 @@ impl Pass<'_> {
         let mut query = Query::new(Filter::Status(status, None), BATCH);
         while self.may_go_on() {
             let page = self.source.find(query.clone(), 0).await?;
-            let sizes = page.records.iter().map(|it| (it.id, it.payload_len + it.output_len));
+            let sizes = page.records.iter().map(|it| (it.id, it.size()));
             for (ids, bytes) in super::in_groups(sizes, self.max_bytes()) {
-                let whole =
-                    Query { payloads: true, outputs: true, ..Query::new(Filter::Ids(ids), BATCH) };
-                let mut records = self.source.find(whole, bytes).await?.records;
+                let mut records = self.source.whole(ids, bytes).await?;
                 records.retain(|record| record.state.status == status);
                 self.move_all(records).await?;
                 if !self.may_go_on() {
@@ -196,15 +194,12 @@ impl Pass<'_> {
     }
 
     async fn move_all(&mut self, mut records: Vec<Record>) -> Result<(), StoreError> {
-        // A message has no room for what became of earlier attempts.
         if self.destination.is_broker {
-            let was_tried =
-                |it: &mut Record| it.state != State::default().with_status(Status::Running);
+            let was_tried = |it: &mut Record| !it.state.fits_a_message();
             records.extract_if(.., was_tried).for_each(|record| self.keep(&record));
         }
         let insert = |record: &Record| {
-            let weight = record.payload_len + record.output_len;
-            self.destination.committer.request(Write::Insert(copy_of(record)), weight)
+            self.destination.committer.request(Write::Insert(copy_of(record)), record.size())
         };
         let answers: Vec<_> = records.iter().map(insert).collect();
         let (mut arrived, mut twinned, mut result) = (Vec::new(), Vec::new(), Ok(()));
@@ -259,7 +254,9 @@ impl Pass<'_> {
                 }
                 Some(twin) if lifecycle::is_ahead_of_twin(&record, twin) => {
                     let Insert { state, due, .. } = copy_of(&record);
-                    let set = Set { due: Some(due), ..Set::new(Target::from(twin), state) };
+                    let state = State { key_rule: twin.state.key_rule, ..state };
+                    let slot = flow::slot_change(&state);
+                    let set = Set { due: Some(due), slot, ..Set::new(Target::from(twin), state) };
                     let answer =
                         self.destination.committer.request(Write::Set(set), record.output_len);
                     matches!(answer.await, Ok(Landed { outcome: Outcome::Done, .. }))
@@ -298,7 +295,8 @@ impl Pass<'_> {
     /// For one that it is no use to try again.
     fn keep(&mut self, record: &Record) {
         if record.state.status == Status::Running {
-            let release = Set::new(Target::from(record), record.state.with_status(Status::Pending));
+            let state = State { output: None, ..record.state.with_status(Status::Pending) };
+            let release = Set::new(Target::from(record), state);
             self.stuck.push((release, record.payload_len));
         }
     }
@@ -318,7 +316,11 @@ fn copy_of(record: &Record) -> Insert {
     };
     Insert {
         key: record.key.clone(),
-        state: record.state.with_status(status),
+        // A slot stays behind, so it must be given one again.
+        state: State {
+            unprepared: record.state.unprepared || record.state.key_rule.is_some(),
+            ..record.state.with_status(status)
+        },
         due,
         history: Some((record.created_at, record.updated_at)),
         ..Insert::new(record.id, record.name.clone(), record.payload.clone())

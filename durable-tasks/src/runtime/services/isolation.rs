@@ -7,6 +7,7 @@ use crate::lifecycle;
 use crate::runtime::hold::Call;
 use crate::runtime::node::Node;
 use crate::runtime::pool::Books;
+use crate::runtime::stop::StopReason;
 use crate::store::{Outcome, Set, Write};
 
 pub(super) async fn run(node: Arc<Node>) {
@@ -20,11 +21,13 @@ pub(super) async fn run(node: Arc<Node>) {
         let Call { id, name, key, payload } = &job.hold.call;
         tracing::warn!(task = &**name, %id, key, "running a task alone; one more crash fails it");
 
-        let set = Set::new(target, lifecycle::before_running_alone(&job.hold.state));
+        drop(job.hold.revise(|state| *state = lifecycle::before_running_alone(state)));
+        let (set, weight) = (Set::new(target, job.hold.current_state()), payload.len());
         let launcher = Arc::clone(&node);
-        tier.committer.insist(Write::Set(set), payload.len(), move |landed| {
+        tier.committer.insist(Write::Set(set), weight, move |landed| {
+            // The write at its end tells a cancel from a lost lease.
             if let Outcome::Stale = landed.outcome {
-                job.hold.lose_lease();
+                job.hold.stop.raise(StopReason::Withdrawn);
             }
             launcher.launch(job);
         });

@@ -3,12 +3,15 @@
 //! They have a Tokio runtime of their own, so that tasks which block every thread of the
 //! application's can't cost a lease.
 
+pub(super) mod cron;
 mod dead_letters;
 mod drainer;
 mod forwarder;
 mod give_back;
 mod isolation;
+mod lender;
 mod monitor;
+pub(super) mod preparer;
 mod prober;
 mod pruner;
 mod recovery;
@@ -20,17 +23,21 @@ mod watcher;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 
-pub(super) use self::dead_letters::{DeadLetters, NOTE as DEAD_LETTER_NOTE};
+pub(super) use self::dead_letters::DeadLetters;
+pub(super) use self::forwarder::is_a_fallback;
+pub(super) use self::replayer::Window;
 use super::Runtime;
 use super::builder::{Blueprint, Choice};
 use super::node::Node;
+use super::pauses::Pauses;
 use super::pool::Pool;
 use super::results::Results;
 use crate::alert::{Outbox, Tally};
 use crate::broker::Role;
+use crate::chain::in_groups;
 use crate::chain::{Backend, Chain, Outlet};
 use crate::error::Error;
 use crate::record::NodeId;
@@ -38,16 +45,25 @@ use crate::store::Identity;
 
 /// How often the store is asked about what no signal announces.
 pub(super) const POLL: Duration = Duration::from_millis(250);
+/// After a claim that got nothing, as when other nodes were quicker.
+const EMPTY_CLAIM_PAUSE: Duration = Duration::from_millis(5);
 
 pub(super) async fn start(blueprint: Blueprint) -> Result<Runtime, Error> {
     let (started, outcome) = oneshot::channel();
+    spawn(blueprint, |runtime| drop(started.send(runtime)))?;
+    outcome.await.unwrap_or_else(|_| Err(Error::Setup("the store panicked while opening".into())))
+}
+
+pub(super) fn spawn(
+    blueprint: Blueprint,
+    started: impl FnOnce(Result<Runtime, Error>) + Send + 'static,
+) -> Result<(), Error> {
     let serve = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(tokio) => tokio.block_on(serve(blueprint, started)),
-        Err(error) => drop(started.send(Err(out_of_resources(&error)))),
+        Err(error) => started(Err(out_of_resources(&error))),
     };
     let thread = std::thread::Builder::new().name("durable-tasks".to_owned());
-    thread.spawn(serve).map_err(|error| out_of_resources(&error))?;
-    outcome.await.unwrap_or_else(|_| Err(Error::Setup("the store panicked while opening".into())))
+    thread.spawn(serve).map(drop).map_err(|error| out_of_resources(&error))
 }
 
 fn out_of_resources(error: &std::io::Error) -> Error {
@@ -56,10 +72,10 @@ fn out_of_resources(error: &std::io::Error) -> Error {
     ))
 }
 
-async fn serve(blueprint: Blueprint, started: oneshot::Sender<Result<Runtime, Error>>) {
+async fn serve(blueprint: Blueprint, started: impl FnOnce(Result<Runtime, Error>)) {
     let node = match open(blueprint).await {
         Ok(node) => node,
-        Err(error) => return drop(started.send(Err(error))),
+        Err(error) => return started(Err(error)),
     };
     let settings = &node.settings;
     tracing::info!(
@@ -71,10 +87,17 @@ async fn serve(blueprint: Blueprint, started: oneshot::Sender<Result<Runtime, Er
         "runtime started"
     );
 
+    // Otherwise the first submits would run in spite of a pause.
+    if let Some(first) = node.chain.stores.first()
+        && !settings.submit_only
+        && !first.health.is_down()
+    {
+        let _ = node.survey(first).await;
+    }
     let movers = spawn_services(&node);
 
     // If nobody waits any longer, the handle is dropped here, and that begins the shutdown.
-    drop(started.send(Ok(Runtime::owning(Arc::clone(&node)))));
+    started(Ok(Runtime::owning(Arc::clone(&node))));
     shutdown::run(&node, movers).await;
 }
 
@@ -82,6 +105,8 @@ async fn serve(blueprint: Blueprint, started: oneshot::Sender<Result<Runtime, Er
 fn spawn_services(shared: &Arc<Node>) -> Vec<JoinHandle<()>> {
     let (node, chain, runs_tasks) =
         (|| Arc::clone(shared), &shared.chain, !shared.settings.submit_only);
+    // A test moves the clock in jumps, and fires the ticks itself.
+    let is_live = shared.rehearsal.is_none();
     let mut movers = Vec::new();
     for tier in chain.tiers.iter().map(Arc::clone) {
         tokio::spawn(prober::run(node(), Arc::clone(&tier)));
@@ -94,17 +119,24 @@ fn spawn_services(shared: &Arc<Node>) -> Vec<JoinHandle<()>> {
             movers.push(tokio::spawn(forwarder::run(node(), store())));
         }
         // A forwarder takes leases too, and may die.
-        if runs_tasks || is_a_fallback {
+        if (runs_tasks || is_a_fallback) && is_live {
             tokio::spawn(recovery::run(node(), store()));
+        }
+        if runs_tasks && is_live {
+            tokio::spawn(pruner::run(node(), store()));
         }
         if runs_tasks {
             tokio::spawn(replayer::run(node(), store()));
             tokio::spawn(renewer::run(node(), store()));
-            tokio::spawn(pruner::run(node(), store()));
+            tokio::spawn(preparer::run(node(), store()));
         }
     }
     tokio::spawn(watcher::run(node()));
+    if let Some(first) = chain.stores.first().filter(|_| is_live && !shared.timetable.is_empty()) {
+        tokio::spawn(cron::run(node(), Arc::clone(first)));
+    }
     if runs_tasks {
+        tokio::spawn(lender::run(node()));
         tokio::spawn(isolation::run(node()));
         tokio::spawn(give_back::run(node()));
         movers.push(tokio::spawn(dead_letters::run(node())));
@@ -116,7 +148,8 @@ fn spawn_services(shared: &Arc<Node>) -> Vec<JoinHandle<()>> {
 }
 
 async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
-    let Blueprint { tiers, sinks, settings, registry, states, on_rejected, host } = blueprint;
+    let Blueprint { tiers, sinks, settings, registry, states, on_rejected, host, .. } = blueprint;
+    let Blueprint { queues, timetable, replay_schedule, middleware, rehearsal, .. } = blueprint;
     let (id, namespace) = (NodeId::random(), || settings.namespace.clone());
     let backend = |(position, choice)| match choice {
         Choice::Store(store) => {
@@ -138,7 +171,13 @@ async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
         on_rejected,
         host,
         services: tokio::runtime::Handle::current(),
-        pool: Pool::new(&settings, chain.stores.len()),
+        middleware,
+        timetable,
+        replay_windows: chain.stores.iter().map(|_| Window::new(replay_schedule.clone())).collect(),
+        unprepared_seen: chain.stores.iter().map(|_| Notify::new()).collect(),
+        rehearsal,
+        pauses: Pauses::default(),
+        pool: Pool::new(&queues, &settings, chain.stores.len()),
         chain,
         results: Results::default(),
         outboxes: sinks.into_iter().map(Outbox::new).map(Arc::new).collect(),
@@ -158,22 +197,4 @@ async fn open_after(node: &Node, period: Duration) -> bool {
 
 fn is_open(node: &Node) -> bool {
     !node.pool.read(|books| books.closed)
-}
-
-/// Groups items of these sizes in order, ending a group with the item that brings it to `max_bytes`.
-fn in_groups<T>(
-    sizes: impl IntoIterator<Item = (T, usize)>,
-    max_bytes: usize,
-) -> Vec<(Vec<T>, usize)> {
-    let mut groups: Vec<(Vec<T>, usize)> = Vec::new();
-    for (item, size) in sizes {
-        match groups.last_mut() {
-            Some((group, bytes)) if *bytes < max_bytes => {
-                group.push(item);
-                *bytes += size;
-            }
-            _ => groups.push((vec![item], size)),
-        }
-    }
-    groups
 }

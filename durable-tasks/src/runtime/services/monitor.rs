@@ -9,7 +9,7 @@ use super::{POLL, open_after};
 use crate::alert::{Alert, AlertKind};
 use crate::chain::Tier;
 use crate::runtime::node::Node;
-use crate::store::{StoreError, Survey};
+use crate::store::{LaneSurvey, StoreError, Survey};
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A store is back only once it has stayed so, so that one that flaps makes no flood.
@@ -85,7 +85,7 @@ async fn watch_backlog(node: Arc<Node>, tier: Arc<Tier>) {
     // It takes two looks in a row to change: a task that is retried by hand has an old due time.
     let (mut is_firing, mut was_late) = (false, false);
     while open_after(&node, (limit / 4).clamp(POLL, LONGEST_SURVEY_PERIOD)).await {
-        let Ok(oldest) = oldest_due(&tier).await else { continue };
+        let Ok(oldest) = oldest_due(&node, &tier).await else { continue };
         let late = oldest.filter(|(_, waited)| *waited > limit);
         let is_late = late.is_some();
         if std::mem::replace(&mut was_late, is_late) == is_late && is_firing != is_late {
@@ -98,11 +98,22 @@ async fn watch_backlog(node: Arc<Node>, tier: Arc<Tier>) {
 }
 
 /// Its name, which a broker can't tell, and how long it has waited.
-async fn oldest_due(tier: &Tier) -> Result<Option<(Option<String>, Duration)>, StoreError> {
+async fn oldest_due(
+    node: &Arc<Node>,
+    tier: &Tier,
+) -> Result<Option<(Option<String>, Duration)>, StoreError> {
     if tier.is_broker {
         return Ok(Some((None, tier.backlog().await?.waited)));
     }
-    let Survey { now, lanes, .. } = tier.survey().await?;
+    let Survey { now, mut lanes, .. } = node.survey(tier).await?;
+    // Someone means those to wait.
+    lanes.retain(|LaneSurvey { lane, first_due, .. }| match node.registry.get(&lane.name) {
+        Some(entry) => {
+            let window = &node.replay_windows[tier.position];
+            !node.pauses.covers(entry.options()) && window.admits(entry.options(), *first_due)
+        }
+        None => !node.pauses.has(&lane.name),
+    });
     let oldest = lanes.into_iter().min_by_key(|lane| lane.first_due);
     Ok(oldest.map(|it| (Some(it.lane.name.into()), now.since(it.first_due))))
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{POLL, open_after};
-use crate::alert::AlertKind;
 use crate::chain::{Landed, Tier};
+use crate::flow;
 use crate::lifecycle;
 use crate::record::{Record, Status, Timestamp};
+use crate::runtime::hold::Hold;
 use crate::runtime::node::Node;
 use crate::store::{Filter, Outcome, Query, Set, StoreError, Target, Write};
 
@@ -86,25 +87,16 @@ async fn pass(
     }
 
     let is_held = |record: &Record| {
-        node.pool.read(|books| books.hold(record.id).is_some_and(|it| it.token == record.token))
+        let is_its = |hold: &Arc<Hold>| hold.token.cancelling() == record.token.cancelling();
+        node.pool.read(|books| books.hold(record.id).is_some_and(is_its))
     };
-    let take_back = |record: Record| {
-        // This node's own lease on a task that it doesn't hold comes from a lost reply.
-        let state = if record.owner == Some(node.id) || record.token.is_for_forwarding() {
-            record.state.with_status(Status::Pending)
-        } else {
-            lifecycle::after_crash(&record.state)
-        };
-        if state.status == Status::Failed {
-            node.note_dead_letter(tier, record.id);
+    let mut writes = Vec::new();
+    for record in abandoned.into_iter().filter(|it| !is_held(it)) {
+        if let Some(set) = take_back(node, tier, &record).await {
+            let record = Record { state: set.state.clone(), ..record };
+            writes.push((tier.committer.request(Write::Set(set), record.payload_len), record));
         }
-        let set = Set {
-            unless_renewed_past: Some(record.lease_until),
-            ..Set::new(Target::from(&record), state.clone())
-        };
-        (tier.committer.request(Write::Set(set), record.payload_len), Record { state, ..record })
-    };
-    let writes: Vec<_> = abandoned.into_iter().filter(|it| !is_held(it)).map(take_back).collect();
+    }
 
     let mut recovered = 0;
     for (answer, record) in writes {
@@ -113,15 +105,42 @@ async fn pass(
             recovered += 1;
             log(&record);
             if record.state.status == Status::Failed {
-                node.count_for_alert(AlertKind::TasksFailed, &record.name);
+                node.count_failure(&record.name, &record.state);
             }
-            tier.stored_due.notify_one();
+            tier.ask_for_survey();
         }
     }
     if recovered > 0 {
         tracing::warn!(tasks = recovered, "took back tasks whose node died or lost touch");
     }
     Ok(recovered)
+}
+
+async fn take_back(node: &Node, tier: &Tier, record: &Record) -> Option<Set> {
+    let state = if record.token.is_cancelling() {
+        lifecycle::after_cancel(&record.state)
+    } else if record.owner == Some(node.id) || record.token.is_for_forwarding() {
+        // This node's own lease on a task that it doesn't hold comes from a lost reply.
+        record.state.with_status(Status::Pending)
+    } else {
+        lifecycle::after_crash(&record.state)
+    };
+    let mut follow_up = None;
+    if state.status == Status::Failed {
+        // Only a node that knows the name can tell whether it has an `on_failed`.
+        let options = node.registry.get(&record.name)?.options();
+        if options.on_failed.is_some() {
+            let whole = tier.whole(vec![record.id], record.size()).await.ok()?.pop()?;
+            follow_up = flow::follow_up(options, &state, whole.key.as_deref(), &whole.payload);
+        }
+        node.note_dead_letter(tier, record.id);
+    }
+    Some(Set {
+        unless_renewed_past: Some(record.lease_until),
+        slot: flow::slot_change(&state),
+        follow_up,
+        ..Set::new(Target::from(record), state)
+    })
 }
 
 fn log(Record { id, name, key, state, .. }: &Record) {

@@ -9,10 +9,10 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::{DEAD_LETTER_NOTE, POLL, dead_letters, forwarder, monitor, watcher};
+use super::{POLL, dead_letters, forwarder, monitor, watcher};
 use crate::error::Error;
 use crate::lifecycle::Ending;
-use crate::record::Status;
+use crate::record::{DEAD_LETTER_NOTE, Status};
 use crate::runtime::node::Node;
 use crate::runtime::pool::{Books, Moves};
 use crate::runtime::stop::StopReason;
@@ -50,12 +50,16 @@ pub(crate) struct Shutdown {
 }
 
 impl Shutdown {
+    pub fn has_begun(&self) -> bool {
+        self.begun.load(Ordering::Relaxed)
+    }
+
     pub fn is_over(&self) -> bool {
         self.over.load(Ordering::Acquire)
     }
 
     pub fn note_ending(&self, ending: &Ending) {
-        if self.begun.load(Ordering::Relaxed) {
+        if self.has_begun() {
             let tally = if let Ending::Released = ending { &self.released } else { &self.finished };
             tally.fetch_add(1, Ordering::Relaxed);
         }
@@ -102,7 +106,7 @@ pub(super) async fn run(node: &Node, movers: Vec<JoinHandle<()>>) {
 
     let Shutdown { finished, released, outcome, .. } = &node.shutdown;
     let (still_running, all_done) =
-        node.pool.read(|books| (books.running as u64, books.is_empty()));
+        node.pool.read(|books| (books.running() as u64, books.is_empty()));
     let (finished, released) = (finished.load(Ordering::Relaxed), released.load(Ordering::Relaxed));
     let report = || {
         tracing::info!(node = %node.id, finished, released, still_running, "shut down");
@@ -153,19 +157,19 @@ async fn empty_fallbacks(node: &Node, deadline: Instant) -> (u64, u64) {
 }
 
 async fn no_runs(node: &Node) {
-    node.pool.wait_until(|books| (books.running == 0).then_some(())).await;
+    node.pool.wait_until(|books| (books.running() == 0).then_some(())).await;
 }
 
 async fn all_stored(node: &Node) {
-    node.pool.wait_until(|books| (books.reserved + books.unsettled == 0).then_some(())).await;
+    node.pool.wait_until(|books| (books.reserved() + books.unsettled == 0).then_some(())).await;
     node.chain.drained().await;
 }
 
 async fn stop_runs(node: &Node) {
-    let tasks = node.pool.read(|books| books.running);
+    let tasks = node.pool.read(|books| books.running());
     tracing::warn!(tasks, "the shutdown timeout has passed; stopping the tasks that still run");
     for hold in node.pool.read(Books::holds) {
-        hold.stop.raise(StopReason::Shutdown);
+        hold.stop.raise(StopReason::Withdrawn);
     }
     // A run that has only just ended must not be given a lease, which no broker could take.
     if timeout(STOP_GRACE, no_runs(node)).await.is_ok() {

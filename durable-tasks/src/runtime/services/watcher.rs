@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::pruner::ALWAYS_KEPT;
 use super::{POLL, in_groups};
 use crate::chain::{Chain, Found, Tier};
-use crate::record::Record;
+use crate::record::{Record, Status};
 use crate::runtime::handle::TaskError;
 use crate::runtime::node::Node;
 use crate::runtime::results::{Accepted, MailboxKey, Verdict};
@@ -54,7 +54,11 @@ async fn look_up(node: &Node, keys: &[MailboxKey]) -> Result<(), StoreError> {
     let mut with_outputs = vec![Vec::new(); node.chain.stores.len()];
     for &key in keys {
         match records.get(&key.0) {
-            Some((_, record @ Record { output_len: 0, .. })) => deliver(node, key, record),
+            Some((_, record))
+                if record.output_len == 0 || record.state.status != Status::Success =>
+            {
+                deliver(node, key, record);
+            }
             Some((tier, record)) => with_outputs[tier.position].push((key, record.output_len)),
             None => not_found(node, key, gap.as_ref().map(|gap| gap.0), asked_at).await?,
         }

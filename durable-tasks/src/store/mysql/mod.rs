@@ -63,6 +63,8 @@ impl Dialect for MySql {
     const OR_LOCK_SLOT: &'static str = "ON DUPLICATE KEY UPDATE id = id";
     const DELETE: &'static str =
         "DELETE durable_tasks FROM durable_tasks /* by id */ WHERE namespace = ? AND id IN ?";
+    const DELETE_SLOTS: &'static str =
+        "DELETE durable_tasks_slots FROM durable_tasks_slots /* by id */";
     const PRUNE_HOLDS: &'static str = "DELETE FROM durable_tasks_slots
         WHERE namespace = ? AND end_time <= ? ORDER BY end_time LIMIT ?";
     const FINISHED: [&'static str; 2] = ["finish_time IS NOT NULL", "finish_time"];

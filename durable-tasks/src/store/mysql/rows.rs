@@ -4,7 +4,9 @@ use sqlx::MySql;
 
 use super::arguments::list;
 use crate::record::TaskId;
-use crate::store::sql::{Change, INSERTED_COLUMNS, NewRow, Result, STATE_COLUMNS, Session, Value};
+use crate::store::sql::{
+    Change, INSERTED_COLUMNS, NewRow, Result, STATE_COLUMNS, Session, Value, assignments,
+};
 
 const ROWS_AT_ONCE: usize = 64;
 
@@ -40,37 +42,36 @@ pub(super) async fn update(
     let rows: Vec<_> = rows.iter().filter(is_as_expected).collect();
     let ids: Vec<_> = rows.iter().map(|row| row.set.target.id).collect();
 
-    // Tasks that succeed with no output all get the same values, and those need sending only once.
-    if let Some(first) = rows.first()
-        && rows.iter().all(|row| row.values == first.values)
-    {
-        session.for_ids(&update_sql("?"), &first.values, &ids).await?;
-        return Ok(ids);
-    }
+    // Most columns get one value in every row, which needs sending only once.
+    let Some(first) = rows.first() else { return Ok(ids) };
+    let is_alike = |column| rows.iter().all(|row| row.values[column] == first.values[column]);
+    let alike = Vec::from_iter((0..first.values.len()).map(is_alike));
     let mut done = 0;
     while done < rows.len() {
-        let length = fitting(session, rows[done..].iter().map(|row| &row.values[..]));
-        let now = done..done + (1 << length.ilog2());
-        let choice = format!("CASE id {} END", "WHEN ? THEN ? ".repeat(now.len()));
+        let length = match alike.contains(&false) {
+            true => 1 << fitting(session, rows[done..].iter().map(|row| &row.values[..])).ilog2(),
+            false => rows.len(),
+        };
+        let now = done..done + length;
         let mut values = Vec::new();
-        for column in 0..=STATE_COLUMNS.len() {
+        // An assignment sees those before it, so `status` is the new one.
+        let assignments = assignments("status", "durable_tasks", |column, _| {
+            if alike[column] {
+                values.push(first.values[column].clone());
+                return "?".to_owned();
+            }
             for row in &rows[now.clone()] {
                 values.extend([Value::Id(row.set.target.id), row.values[column].clone()]);
             }
-        }
+            format!("CASE id {} END", "WHEN ? THEN ? ".repeat(length))
+        });
+        let sql = format!(
+            "UPDATE durable_tasks /* by id */ SET {assignments} WHERE namespace = ? AND id IN ?"
+        );
         done = now.end;
-        session.for_ids(&update_sql(&choice), &values, &ids[now]).await?;
+        session.for_ids(&sql, &values, &ids[now]).await?;
     }
     Ok(ids)
-}
-
-fn update_sql(value: &str) -> String {
-    let assignments = STATE_COLUMNS.map(|column| format!("{column} = {value}")).join(", ");
-    format!(
-        "UPDATE durable_tasks /* by id */
-         SET {assignments}, next_retry_time = COALESCE({value}, next_retry_time)
-         WHERE namespace = ? AND id IN ?"
-    )
 }
 
 /// How many of these rows, and at least one, are sure to fit in a statement beside their ids.

@@ -72,6 +72,7 @@ impl Dialect for Postgres {
     const OR_LOCK_SLOT: &'static str =
         "ON CONFLICT (namespace, task_class, slot) DO UPDATE SET id = durable_tasks_slots.id";
     const DELETE: &'static str = "DELETE FROM durable_tasks WHERE namespace = ? AND id IN ?";
+    const DELETE_SLOTS: &'static str = "DELETE FROM durable_tasks_slots";
     const PRUNE_HOLDS: &'static str = "DELETE FROM durable_tasks_slots WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM durable_tasks_slots WHERE namespace = ? AND end_time <= ?
         ORDER BY end_time LIMIT ? FOR UPDATE SKIP LOCKED))";
@@ -177,21 +178,22 @@ impl Dialect for Postgres {
             Value::time(session.now.plus(claim.lease.duration)),
             Value::number(claim.lease.token.0),
             Value::number(session.scope.node.0),
-            Value::time(claim.due_by(session.now)),
+            Value::time(claim.due_by.unwrap_or(session.now)),
             Value::number(max_bytes),
         ];
         let takes = Vec::from_iter(takes.iter().map(|Take { lane, limit, .. }| {
-            let Lane { name, priority, crashes } = lane;
+            let Lane { name, priority, crashes, unprepared } = lane;
             [
                 Value::text(name),
                 Value::number(*priority),
                 Value::number(*crashes),
+                Value::number(*unprepared),
                 Value::number(*limit),
             ]
         }));
         let sql =
-            [include_str!("sql/lease.sql"), &sql::record_columns::<Self>(true, false)].concat();
-        let statement = (0..4).fold(Statement::new(sql, &values), |statement, column| {
+            [include_str!("sql/lease.sql"), &sql::record_columns::<Self>(true, true)].concat();
+        let statement = (0..5).fold(Statement::new(sql, &values), |statement, column| {
             statement.bind_array(&Vec::from_iter(takes.iter().map(|take| &take[column])))
         });
         statement.fetch(session.connection).await?.iter().map(sql::record).collect()
@@ -202,7 +204,7 @@ impl Dialect for Postgres {
             [session.namespace(), Value::time(session.now), Value::number(LaneSurvey::MANY)];
         let statement = Statement::new(include_str!("sql/lanes.sql").into(), &values);
         let survey = |row: &Row<Self>| {
-            Ok(LaneSurvey { lane: row.lane()?, first_due: row.time(3)?, due: row.number(4)? })
+            Ok(LaneSurvey { lane: row.lane()?, first_due: row.time(4)?, due: row.number(5)? })
         };
         statement.fetch(session.connection).await?.iter().map(survey).collect()
     }

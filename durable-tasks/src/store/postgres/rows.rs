@@ -4,7 +4,10 @@ use sqlx::Postgres;
 
 use super::arguments::{Batch, Statement};
 use crate::record::TaskId;
-use crate::store::sql::{Change, INSERTED_COLUMNS, NewRow, Result, STATE_COLUMNS, Session, Value};
+use crate::store::sql::{
+    Change, INSERTED_COLUMNS, KEPT_COLUMNS, NewRow, Result, STATE_COLUMNS, Session, Value,
+    assignments,
+};
 
 pub(super) async fn insert(
     session: &mut Session<'_, Postgres>,
@@ -37,20 +40,20 @@ pub(super) async fn update(
     let (guards, mut batch) = (Vec::from_iter(rows.iter().map(guard)), Batch::default());
     let expected = batch.add(guards.iter().map(|guard| &guard[..])).join(", ");
     let values = batch.add(rows.iter().map(|row| &row.values[..])).join(", ");
-    let assignments = STATE_COLUMNS.map(|column| format!("{column} = new.{column}")).join(", ");
+    let assignments = assignments("new.status", "task", |_, column| format!("new.{column}"));
     // The ids are a condition of their own too, and the status is hidden from the partial indexes,
     // so that the rows can only be found by the primary key.
     let sql = format!(
         "UPDATE durable_tasks AS task
-         SET {assignments}, next_retry_time = coalesce(new.due, task.next_retry_time)
+         SET {assignments}
          FROM (SELECT {expected}, {values} FROM {})
-             AS new (id, namespace, was, token, lease_bound, {}, due)
+             AS new (id, namespace, was, token, lease_bound, {})
          WHERE task.id = ANY ($1) AND task.id = new.id AND task.namespace = new.namespace
              AND (task.status = new.was) IS TRUE AND task.lease_token = new.token
              AND (task.lease_time > new.lease_bound) IS NOT TRUE
          RETURNING task.id",
         batch.table(),
-        STATE_COLUMNS.join(", ")
+        [&STATE_COLUMNS[..], &KEPT_COLUMNS].concat().join(", ")
     );
     ids(session, batch.into_statement(sql)).await
 }

@@ -8,8 +8,10 @@ use bytes::{Buf, BufMut, Bytes};
 use redis::Value;
 
 use super::error;
-use crate::record::{NodeId, Record, State, Status, TaskId, Timestamp, Token, When};
-use crate::store::{CellSwap, Outcome, Slot, SlotChange, SlotRule, Target, Write};
+use crate::record::{
+    KeyRule, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, Turn, When,
+};
+use crate::store::{CellSwap, Insert, Outcome, Slot, SlotChange, SlotRule, Target, Write};
 
 /// The arguments of `commit.lua` that depend on the writes.
 #[derive(Default)]
@@ -30,23 +32,8 @@ impl<'a> PackedWrites<'a> {
     fn write(&mut self, write: &'a Write) {
         match write {
             Write::Insert(insert) => {
-                self.ids.push(insert.id.as_bytes());
-                self.payloads.push(&insert.payload);
                 self.writes.put_u8(1);
-                self.state(&insert.state);
-                self.when(Some(insert.due));
-                self.span(insert.lease.map(|lease| lease.duration));
-                self.writes.put_i64(insert.lease.map_or(Token::NONE, |lease| lease.token).0);
-                self.short(insert.name.as_bytes());
-                self.short(&insert.key.as_deref().map(marked).unwrap_or_default());
-                self.writes.put_u8(insert.slot.is_some().into());
-                self.writes.put_u8(insert.guard.is_some().into());
-                self.writes.put_u8(insert.history.is_some().into());
-                for time in insert.history.into_iter().flat_map(<[_; 2]>::from) {
-                    self.number(Some(time.as_millis()));
-                }
-                insert.slot.iter().for_each(|slot| self.slot(slot));
-                insert.guard.iter().for_each(|guard| self.swap(guard));
+                self.insert(insert);
             }
             Write::Set(set) => {
                 self.writes.put_u8(2);
@@ -54,6 +41,8 @@ impl<'a> PackedWrites<'a> {
                 self.number(set.unless_renewed_past.map(Timestamp::as_millis));
                 self.state(&set.state);
                 self.when(set.due);
+                self.short(&set.key.as_deref().map(marked).unwrap_or_default());
+                self.writes.put_i64(set.token.unwrap_or(set.target.token).0);
                 match &set.slot {
                     SlotChange::Keep => self.writes.put_u8(0),
                     SlotChange::Leave => self.writes.put_u8(1),
@@ -61,6 +50,10 @@ impl<'a> PackedWrites<'a> {
                         self.writes.put_u8(2);
                         self.slot(slot);
                     }
+                }
+                if let Some(follow_up) = &set.follow_up {
+                    self.writes.put_u8(9);
+                    self.insert(follow_up);
                 }
             }
             Write::Renew(target, duration) => {
@@ -82,13 +75,14 @@ impl<'a> PackedWrites<'a> {
                 self.writes.put_i64(claim.lease.token.0);
                 self.span(Some(claim.lease.duration));
                 self.number(Some(claim.max_bytes as u64));
-                self.writes.put_u8(claim.ahead_of_time.into());
+                self.number(claim.due_by.map(Timestamp::as_millis));
                 self.count(claim.takes.len());
                 for take in &claim.takes {
                     self.short(take.lane.name.as_bytes());
                     self.writes.put_i8(take.lane.priority);
-                    self.writes.put_u8(take.lane.crashes);
+                    self.writes.put_u16(join_crashes(take.lane.crashes, take.lane.unprepared));
                     self.count(take.limit);
+                    self.short(take.only.as_ref().map_or(&[], |id| id.as_bytes()));
                     self.writes.put_u8(take.guard.is_some().into());
                     take.guard.iter().for_each(|guard| self.swap(guard));
                 }
@@ -103,6 +97,25 @@ impl<'a> PackedWrites<'a> {
         }
     }
 
+    fn insert(&mut self, insert: &'a Insert) {
+        self.ids.push(insert.id.as_bytes());
+        self.payloads.push(&insert.payload);
+        self.state(&insert.state);
+        self.when(Some(insert.due));
+        self.span(insert.lease.map(|lease| lease.duration));
+        self.writes.put_i64(insert.lease.map_or(Token::NONE, |lease| lease.token).0);
+        self.short(insert.name.as_bytes());
+        self.short(&insert.key.as_deref().map(marked).unwrap_or_default());
+        self.writes.put_u8(insert.slot.is_some().into());
+        self.writes.put_u8(insert.guard.is_some().into());
+        self.writes.put_u8(insert.history.is_some().into());
+        for time in insert.history.into_iter().flat_map(<[_; 2]>::from) {
+            self.number(Some(time.as_millis()));
+        }
+        insert.slot.iter().for_each(|slot| self.slot(slot));
+        insert.guard.iter().for_each(|guard| self.swap(guard));
+    }
+
     fn target(&mut self, target: &'a Target) {
         self.ids.push(target.id.as_bytes());
         self.writes.put_u8(status_code(target.status));
@@ -112,11 +125,17 @@ impl<'a> PackedWrites<'a> {
     fn state(&mut self, state: &State) {
         self.writes.put_u8(status_code(state.status));
         self.writes.put_i8(state.priority);
-        self.writes.put_u8(state.crashes);
+        self.writes.put_u16(join_crashes(state.crashes, state.unprepared));
+        let rule = state.key_rule.map_or("", KeyRule::as_str);
+        let progress = state.progress.map(|progress| progress.to_string()).unwrap_or_default();
         let error = state.last_error.as_deref().map(marked).unwrap_or_default();
         let output = state.output.as_deref().map(marked).unwrap_or_default();
-        self.count(4 + error.len());
+        self.count(6 + rule.len() + progress.len() + error.len());
         self.writes.put_u32(state.failures);
+        for word in [rule, &progress] {
+            self.writes.put_u8(word.len().try_into().unwrap_or(u8::MAX));
+            self.writes.put_slice(word.as_bytes());
+        }
         self.writes.put_slice(&error);
         self.long(&output);
     }
@@ -175,6 +194,16 @@ impl<'a> PackedWrites<'a> {
 /// A value that is present starts with a marker, so that an empty one differs from none.
 pub(super) fn marked(value: impl AsRef<[u8]>) -> Vec<u8> {
     [&[1], value.as_ref()].concat()
+}
+
+/// The scripts take the two as one number, by which they only tell lanes apart.
+pub(super) fn join_crashes(crashes: u8, unprepared: bool) -> u16 {
+    u16::from_be_bytes([unprepared.into(), crashes])
+}
+
+pub(super) fn split_crashes(joined: u16) -> (u8, bool) {
+    let [unprepared, crashes] = joined.to_be_bytes();
+    (crashes, unprepared > 0)
 }
 
 pub(super) fn status_code(status: Status) -> u8 {
@@ -248,18 +277,21 @@ fn bytes(value: Value) -> Option<Vec<u8>> {
 fn unpack_record(id: TaskId, packed: &[u8]) -> Option<Record> {
     let mut fields = Fields(packed);
     let status = status_of(fields.0.try_get_u8().ok()?)?;
-    let (priority, crashes) = (fields.0.try_get_i8().ok()?, fields.0.try_get_u8().ok()?);
-    let _blocked_and_seq = fields.take(9)?;
+    let priority = fields.0.try_get_i8().ok()?;
+    let (crashes, unprepared) = split_crashes(fields.0.try_get_u16().ok()?);
+    let (blocked, _seq) = (fields.0.try_get_u8().ok()? > 0, fields.take(8)?);
     let (due_at, updated_at) = (fields.time()?, fields.time()?);
     let (lease_until, created_at) = (fields.time()?, fields.time()?);
     let payload_len = fields.0.try_get_u32().ok()? as usize;
     let output_len = fields.0.try_get_u32().ok()?.saturating_sub(1) as usize;
     let (token, owner) = (fields.0.try_get_i64().ok()?, fields.0.try_get_i64().ok()?);
-    let (name, key, _slot) = (fields.short()?, fields.short()?, fields.short()?);
+    let (name, key, slot) = (fields.short()?, fields.short()?, fields.short()?);
 
     // The scripts don't look into the details, so damage there must not hide a claimed task.
     let mut details = Fields(fields.long()?);
     let failures = details.0.try_get_u32().unwrap_or_default();
+    let key_rule = details.word().and_then(KeyRule::from_word);
+    let progress = details.word().and_then(Progress::from_text);
     let last_error = details.0.get(1..);
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Some(Record {
@@ -277,7 +309,11 @@ fn unpack_record(id: TaskId, packed: &[u8]) -> Option<Record> {
             crashes,
             last_error: last_error.map(|error| text(error).into()),
             output: None,
+            unprepared,
+            key_rule,
+            progress,
         },
+        turn: Turn::new(!slot.is_empty(), blocked),
         token: Token(token),
         owner: (owner != 0).then_some(NodeId(owner)),
         lease_until,
@@ -299,6 +335,7 @@ fn unreadable(id: TaskId) -> Record {
         payload_len: 0,
         output_len: 0,
         state: State { status: Status::Failed, last_error, ..State::default() },
+        turn: Turn::NoSlot,
         token: Token::NONE,
         owner: None,
         lease_until: Timestamp::default(),
@@ -317,6 +354,11 @@ impl<'a> Fields<'a> {
 
     fn time(&mut self) -> Option<Timestamp> {
         Some(Timestamp::from_millis(self.0.try_get_f64().ok()? as u64))
+    }
+
+    fn word(&mut self) -> Option<&'a str> {
+        let length = self.0.try_get_u8().ok()?;
+        std::str::from_utf8(self.take(length.into())?).ok()
     }
 
     fn short(&mut self) -> Option<&'a [u8]> {

@@ -116,14 +116,17 @@ impl Store for RedisStore {
     }
 
     async fn survey(&self) -> Result<Survey, StoreError> {
-        type Lanes = Vec<(Vec<u8>, i8, u8, u64, usize)>;
+        type Lanes = Vec<(Vec<u8>, i8, u16, u64, usize)>;
         type Cells = Vec<(Vec<u8>, u64, Vec<u8>)>;
         let (now, lanes, running, cells): (u64, Lanes, Vec<(Vec<u8>, u64)>, Cells) =
             self.opened()?.link.call(&scripts::SURVEY, |_| {}).await?;
-        let lanes = lanes.into_iter().map(|(raw, priority, crashes, first_due, due)| LaneSurvey {
-            lane: Lane { name: name(&raw), priority, crashes },
-            first_due: Timestamp::from_millis(first_due),
-            due: due.min(LaneSurvey::MANY),
+        let lanes = lanes.into_iter().map(|(raw, priority, crashes, first_due, due)| {
+            let (crashes, unprepared) = codec::split_crashes(crashes);
+            LaneSurvey {
+                lane: Lane { name: name(&raw), priority, crashes, unprepared },
+                first_due: Timestamp::from_millis(first_due),
+                due: due.min(LaneSurvey::MANY),
+            }
         });
         let cells = cells.into_iter().map(|(raw, version, value)| Cell {
             name: name(&raw),
@@ -148,6 +151,11 @@ impl Store for RedisStore {
                 let code = codec::status_code(*status).to_string().into_bytes();
                 let name = name.iter().map(|name| name.as_bytes().to_vec());
                 ("status", std::iter::once(code).chain(name).collect())
+            }
+            Filter::Lane(Lane { name, priority, crashes, unprepared }) => {
+                let crashes = codec::join_crashes(*crashes, *unprepared);
+                let values = [name.to_string(), priority.to_string(), crashes.to_string()];
+                ("lane", values.map(String::into_bytes).into())
             }
             Filter::Abandoned { or_expired: true } => ("expired", Vec::new()),
             // Redis can't tell a dead node from a slow one.

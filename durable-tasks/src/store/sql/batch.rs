@@ -1,4 +1,4 @@
-//! The writes of one transaction. Plain ones that concern different tasks share statements.
+//! The writes of one transaction. Those that concern different tasks share statements.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
@@ -6,19 +6,28 @@ use std::time::Duration;
 use super::commit::task_of;
 use super::row::check_size;
 use super::session::Guarded;
-use super::slot::Place;
+use super::slot::{LineName, Place};
 use super::{Change, Dialect, Failure, NewRow, Result, Session, Value};
-use crate::record::{Record, Status, TaskId, Token};
-use crate::store::{Claim, Insert, Outcome, Prune, Set, SlotChange, Target, Write};
+use crate::record::{Status, TaskId, Token};
+use crate::store::{Insert, Outcome, Prune, Set, Slot, SlotChange, SlotRule, Target, Write};
 
-/// Writes that can be made in any order, each with its place in the batch.
+/// Writes that are made kind by kind, each with its place in the batch.
 #[derive(Default)]
 struct Run<'a> {
     tasks: HashSet<TaskId>,
-    inserts: Vec<(usize, NewRow<'a>)>,
+    latest_step: Option<SlotStep>,
+    inserts: Vec<(usize, &'a Insert, NewRow<'a>)>,
     changes: Vec<(usize, Change<'a>)>,
     renewals: Vec<(usize, &'a Target, Duration)>,
     deletes: Vec<(usize, &'a Target)>,
+}
+
+/// The order in which a run changes slots. A write that comes out of that order starts a new run.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum SlotStep {
+    Leave,
+    Join,
+    Insert,
 }
 
 impl<D: Dialect> Session<'_, D> {
@@ -27,34 +36,45 @@ impl<D: Dialect> Session<'_, D> {
         let mut outcomes = vec![Outcome::Stale; writes.len()];
         let mut run = Run::default();
         for (index, &write) in writes.iter().enumerate() {
-            let is_plain = match write {
-                Write::Insert(insert) => insert.slot.is_none() && insert.guard.is_none(),
-                Write::Set(set) => matches!(set.slot, SlotChange::Keep),
-                Write::Renew(..) | Write::Delete(_) | Write::Heartbeat => true,
-                _ => false,
+            let (is_alone, step) = match write {
+                Write::Insert(it) => {
+                    (it.guard.is_some(), it.slot.as_ref().and(Some(SlotStep::Insert)))
+                }
+                Write::Set(Set { slot: SlotChange::Join(_), .. }) => (false, Some(SlotStep::Join)),
+                Write::Set(Set { slot: SlotChange::Leave, .. }) | Write::Delete(_) => {
+                    (false, Some(SlotStep::Leave))
+                }
+                Write::Set(_) | Write::Renew(..) | Write::Heartbeat => (false, None),
+                _ => (true, None),
             };
             let task = task_of(write);
-            if !is_plain || task.is_some_and(|id| run.tasks.contains(&id)) {
+            if is_alone
+                || step.is_some() && step < run.latest_step
+                || task.is_some_and(|id| run.tasks.contains(&id))
+            {
                 self.make(std::mem::take(&mut run), &mut outcomes).await?;
             }
             run.tasks.extend(task);
+            run.latest_step = step.or(run.latest_step);
 
             let outcome = &mut outcomes[index];
             match write {
                 Write::Insert(insert) => {
-                    let row = NewRow::new(insert, false, scope, now);
+                    let row = NewRow::new(insert, scope, now);
                     match check_size(&row.values, scope) {
                         Err(error) => *outcome = Outcome::Refused(error),
-                        Ok(()) if is_plain => run.inserts.push((index, row)),
-                        Ok(()) => *outcome = self.insert_guarded(insert).await?,
+                        Ok(()) if is_alone => *outcome = self.insert_guarded(insert, row).await?,
+                        Ok(()) => run.inserts.push((index, insert, row)),
                     }
                 }
                 Write::Set(set) => {
                     let change = Change::new(set, now);
-                    match check_size(&change.values, scope) {
+                    let follow_up_fits = set.follow_up.as_ref().map_or(Ok(()), |follow_up| {
+                        check_size(&NewRow::new(follow_up, scope, now).values, scope)
+                    });
+                    match follow_up_fits.and(check_size(&change.values, scope)) {
                         Err(error) => *outcome = Outcome::Refused(error),
-                        Ok(()) if is_plain => run.changes.push((index, change)),
-                        Ok(()) => *outcome = self.set_with_slot(change).await?,
+                        Ok(()) => run.changes.push((index, change)),
                     }
                 }
                 Write::Renew(target, duration) => run.renewals.push((index, target, *duration)),
@@ -75,32 +95,59 @@ impl<D: Dialect> Session<'_, D> {
 
     async fn make(&mut self, run: Run<'_>, outcomes: &mut [Outcome]) -> Result<()> {
         self.renew_all(&run.renewals, outcomes).await?;
-        self.change_all(run.changes, outcomes).await?;
         self.delete_all(&run.deletes, outcomes).await?;
+        self.change_all(run.changes, outcomes).await?;
         self.insert_all(run.inserts, outcomes).await
     }
 
     async fn insert_all(
         &mut self,
-        inserts: Vec<(usize, NewRow<'_>)>,
+        inserts: Vec<(usize, &Insert, NewRow<'_>)>,
         outcomes: &mut [Outcome],
     ) -> Result<()> {
-        let mut places: HashMap<_, _> = inserts.iter().map(|(at, row)| (row.id, *at)).collect();
-        let mut rows: Vec<_> = inserts.into_iter().map(|(_, row)| row).collect();
-        if D::LOCKS_BEFORE_INSERTING {
-            let stored = self.lock(&Vec::from_iter(places.keys().copied())).await?;
-            rows.retain(|row| !stored.contains_key(&row.id));
+        // The others learn of an existing id by being left out.
+        let must_know = |insert: &&Insert| D::LOCKS_BEFORE_INSERTING || insert.slot.is_some();
+        let ids = inserts.iter().map(|it| it.1).filter(must_know).map(|insert| insert.id);
+        let stored = self.lock(&Vec::from_iter(ids)).await?;
+        let slots = || inserts.iter().filter_map(|(_, it, _)| Some((it, it.slot.as_ref()?)));
+        let names = slots().map(|(insert, slot)| (insert.name.clone(), slot.key.clone().into()));
+        let any_unique = slots().any(|(_, slot)| is_unique(slot));
+        let mut lines = self.open_lines(names.collect(), any_unique).await?;
+
+        let (mut rows, mut places) = (Vec::new(), HashMap::new());
+        for (index, insert, mut row) in inserts {
+            let place = match (stored.get(&insert.id), &insert.slot) {
+                (Some(stored), _) => Place::Denied(exists(stored)),
+                (None, Some(slot)) => {
+                    let name = (insert.name.clone(), slot.key.clone().into());
+                    lines.join(name, slot.rule, (insert.id, insert.state.status), self.now)
+                }
+                (None, None) => Place::Holder,
+            };
+            match place {
+                Place::Denied(outcome) => {
+                    outcomes[index] = outcome;
+                    continue;
+                }
+                Place::InLine => row.block(),
+                Place::Holder => {}
+            }
+            places.insert(insert.id, (index, insert));
+            rows.push(row);
         }
         if !rows.is_empty() {
-            for index in D::insert(self, &rows).await?.iter().filter_map(|id| places.remove(id)) {
+            for (index, _) in
+                D::insert(self, &rows).await?.iter().filter_map(|id| places.remove(id))
+            {
                 outcomes[index] = Outcome::Inserted { row: None };
             }
         }
         let stored = self.look_up(&Vec::from_iter(places.keys().copied()), "").await?;
-        for (id, index) in places {
-            outcomes[index] = exists(stored.get(&id).ok_or(Failure::Raced)?);
+        for (id, (index, insert)) in places {
+            let stored = stored.get(&id).filter(|_| insert.slot.is_none());
+            outcomes[index] = exists(stored.ok_or(Failure::Raced)?);
         }
-        Ok(())
+        self.close_lines(lines).await
     }
 
     async fn change_all(
@@ -108,16 +155,76 @@ impl<D: Dialect> Session<'_, D> {
         changes: Vec<(usize, Change<'_>)>,
         outcomes: &mut [Outcome],
     ) -> Result<()> {
+        let changes = self.change_slots(changes, outcomes).await?;
         if changes.is_empty() {
             return Ok(());
         }
         let places: HashMap<_, _> =
-            changes.iter().map(|(at, it)| (it.set.target.id, *at)).collect();
+            changes.iter().map(|(at, it)| (it.set.target.id, (*at, it.set))).collect();
         let changes: Vec<_> = changes.into_iter().map(|(_, change)| change).collect();
-        for &index in D::update(self, &changes).await?.iter().filter_map(|id| places.get(id)) {
+        let (scope, now, mut follow_ups) = (self.scope, self.now, Vec::new());
+        for &(index, set) in D::update(self, &changes).await?.iter().filter_map(|id| places.get(id))
+        {
             outcomes[index] = Outcome::Done;
+            follow_ups.extend(set.follow_up.as_ref().map(|it| NewRow::new(it, scope, now)));
+        }
+        if !follow_ups.is_empty() {
+            D::insert(self, &follow_ups).await?;
         }
         Ok(())
+    }
+
+    /// Returns the changes that are neither stale nor denied their slot.
+    async fn change_slots<'a>(
+        &mut self,
+        mut changes: Vec<(usize, Change<'a>)>,
+        outcomes: &mut [Outcome],
+    ) -> Result<Vec<(usize, Change<'a>)>> {
+        let keeps = |set: &Set| matches!(set.slot, SlotChange::Keep);
+        let ids = changes.iter().filter(|(_, it)| !keeps(it.set)).map(|(_, it)| it.set.target.id);
+        let stored = self.lock(&Vec::from_iter(ids)).await?;
+        let task_for = |set: &Set| {
+            stored.get(&set.target.id).filter(|it| it.matches(&set.target, set.unless_renewed_past))
+        };
+        changes.retain(|(_, change)| keeps(change.set) || task_for(change.set).is_some());
+
+        let (mut leavers, mut names, mut any_unique) = (Vec::new(), Vec::new(), false);
+        for (_, Change { set, .. }) in &changes {
+            match (&set.slot, task_for(set)) {
+                (SlotChange::Leave, Some(task)) if task.slot.is_some() => {
+                    leavers.push(set.target.id);
+                    names.extend(task.line());
+                }
+                (SlotChange::Join(slot), Some(task)) => {
+                    any_unique |= is_unique(slot);
+                    names.push(line_to_join(task, slot));
+                }
+                _ => {}
+            }
+        }
+        let leave = "UPDATE durable_tasks /* by id */ SET slot = NULL, blocked = 0
+                     WHERE namespace = ? AND id IN ?";
+        self.for_ids(leave, &[], &leavers).await?;
+
+        let mut lines = self.open_lines(names, any_unique).await?;
+        changes.retain_mut(|(index, change)| {
+            let set = change.set;
+            let (SlotChange::Join(slot), Some(task)) = (&set.slot, task_for(set)) else {
+                return true;
+            };
+            let joiner = (set.target.id, set.state.status);
+            match lines.join(line_to_join(task, slot), slot.rule, joiner, self.now) {
+                Place::Denied(outcome) => {
+                    outcomes[*index] = outcome;
+                    return false;
+                }
+                _ if task.slot.is_some() => {}
+                place => change.put_in_slot(&slot.key, matches!(place, Place::InLine)),
+            }
+            true
+        });
+        self.close_lines(lines).await?;
+        Ok(changes)
     }
 
     async fn renew_all(
@@ -152,88 +259,29 @@ impl<D: Dialect> Session<'_, D> {
         for &(index, target) in deletes {
             if let Some(task) = stored.remove(&target.id).filter(|it| it.matches(target, None)) {
                 doomed.push(target.id);
-                slots.extend(task.slot.map(|key| (task.name, key)));
+                slots.extend(task.line());
                 outcomes[index] = Outcome::Done;
             }
         }
         self.for_ids(D::DELETE, &[], &doomed).await?;
-        for (name, key) in slots {
-            self.pass_slot_on(&name, &key).await?;
-        }
-        Ok(())
+        self.pass_slots_on(slots).await
     }
 
-    async fn insert_guarded(&mut self, insert: &Insert) -> Result<Outcome> {
+    async fn insert_guarded(&mut self, insert: &Insert, row: NewRow<'_>) -> Result<Outcome> {
         if let Some(stored) = self.lock(&[insert.id]).await?.get(&insert.id) {
             return Ok(exists(stored));
         }
+        let mut outcome = [Outcome::Stale];
         if let Some(guard) = &insert.guard
-            && !self.cell_matches(guard).await?
+            && self.cell_matches(guard).await?
         {
-            return Ok(Outcome::Stale);
+            self.insert_all(vec![(0, insert, row)], &mut outcome).await?;
+            if matches!(outcome, [Outcome::Inserted { .. }]) && !self.swap_cell(guard).await? {
+                return Err(Failure::Raced);
+            }
         }
-        let place = match &insert.slot {
-            Some(slot) => {
-                self.join_slot(&insert.name, slot, insert.id, insert.state.status).await?
-            }
-            None => Place::Holder,
-        };
-        let blocked = match place {
-            Place::Denied(outcome) => return Ok(outcome),
-            place => matches!(place, Place::InLine),
-        };
-        let row = NewRow::new(insert, blocked, self.scope, self.now);
-        let mut made = !D::insert(self, &[row]).await?.is_empty();
-        if let Some(guard) = &insert.guard {
-            made &= self.swap_cell(guard).await?;
-        }
-        if made { Ok(Outcome::Inserted { row: None }) } else { Err(Failure::Raced) }
-    }
-
-    async fn set_with_slot(&mut self, change: Change<'_>) -> Result<Outcome> {
-        let Set { target, unless_renewed_past, state, slot, .. } = change.set;
-        let stored = self.lock(&[target.id]).await?.remove(&target.id);
-        let Some(task) = stored.filter(|it| it.matches(target, *unless_renewed_past)) else {
-            return Ok(Outcome::Stale);
-        };
-        match (slot, &task.slot) {
-            (SlotChange::Join(slot), None) => {
-                let blocked =
-                    match self.join_slot(&task.name, slot, target.id, state.status).await? {
-                        Place::Denied(outcome) => return Ok(outcome),
-                        place => matches!(place, Place::InLine),
-                    };
-                self.place(target.id, Some(slot.key.as_bytes()), blocked).await?;
-            }
-            (SlotChange::Leave, Some(key)) => {
-                self.place(target.id, None, false).await?;
-                self.pass_slot_on(&task.name, key).await?;
-            }
-            _ => {}
-        }
-        D::update(self, &[change]).await?;
-        Ok(Outcome::Done)
-    }
-
-    async fn claim(&mut self, claim: &Claim) -> Result<Vec<Record>> {
-        let (mut claimed, mut bytes_left) = (Vec::new(), claim.max_bytes);
-        for takes in claim.takes.chunk_by(|one, next| one.guard.is_none() && next.guard.is_none()) {
-            if bytes_left == 0 {
-                break;
-            }
-            if let Some(guard) = takes.first().and_then(|take| take.guard.as_ref())
-                && !self.swap_cell(guard).await?
-            {
-                continue;
-            }
-            let mut records = D::lease(self, claim, takes, bytes_left).await?;
-            records.sort_by_cached_key(|record| {
-                (takes.iter().position(|take| take.lane.holds(record)), record.due_at, record.row)
-            });
-            bytes_left = bytes_left.saturating_sub(records.iter().map(|it| it.payload_len).sum());
-            claimed.extend(records);
-        }
-        Ok(claimed)
+        let [outcome] = outcome;
+        Ok(outcome)
     }
 
     async fn prune(&mut self, prune: &Prune) -> Result<usize> {
@@ -257,13 +305,20 @@ impl<D: Dialect> Session<'_, D> {
             }
         }
         self.for_ids(D::DELETE, &[], &doomed).await?;
-        for (name, key) in slots {
-            self.pass_slot_on(&name, &key).await?;
-        }
+        self.pass_slots_on(slots).await?;
         let values = [self.namespace(), Value::time(self.now), limit];
         let holds = self.execute(D::PRUNE_HOLDS, &values).await?;
         Ok(doomed.len() + usize::try_from(holds).unwrap_or_default())
     }
+}
+
+fn is_unique(slot: &Slot) -> bool {
+    matches!(slot.rule, SlotRule::Unique { .. })
+}
+
+/// A task that was submitted within a transaction is in its line already.
+fn line_to_join(task: &Guarded, slot: &Slot) -> LineName {
+    task.line().unwrap_or_else(|| (task.name.clone(), slot.key.clone().into()))
 }
 
 fn exists(stored: &Guarded) -> Outcome {

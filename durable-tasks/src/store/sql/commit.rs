@@ -1,13 +1,13 @@
 //! A batch is one transaction, unless something is wrong with one of its writes. Then that write
 //! is singled out and refused, and the others go on.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use super::connections::Connections;
 use super::{Dialect, Failure, Purpose, Result};
 use crate::record::TaskId;
-use crate::store::{Outcome, StoreError, Write};
+use crate::store::{Outcome, StoreError, StoreErrorKind, Write};
 
 /// How many lost races, such as deadlocks, one batch is sent again for.
 const RACES: u32 = 5;
@@ -27,7 +27,11 @@ pub(super) async fn commit<D: Dialect>(
     };
 
     while let Some(mut part) = parts.pop() {
-        let purpose = Purpose::Write(part.iter().map(|&index| bytes(&writes[index])).sum());
+        refuse_overtakers(writes, &mut part, &mut outcomes);
+        if part.is_empty() && !writes.is_empty() {
+            continue;
+        }
+        let purpose = Purpose::Write(part.iter().map(|&index| writes[index].size()).sum());
         let (all, chosen) = (writes.clone(), part.clone());
         let sending = connections.transact(purpose, |session| {
             Box::pin(async move {
@@ -87,6 +91,24 @@ pub(super) async fn commit<D: Dialect>(
     Ok(outcomes)
 }
 
+/// A write that joins a line must not land ahead of an earlier one that will be sent again.
+fn refuse_overtakers(writes: &[Write], part: &mut Vec<usize>, outcomes: &mut [Outcome]) {
+    let mut first_refused = HashMap::new();
+    for (index, (write, outcome)) in writes.iter().zip(&*outcomes).enumerate() {
+        if let (Outcome::Refused(error), Some(line)) = (outcome, write.line())
+            && error.kind() == StoreErrorKind::Contended
+        {
+            first_refused.entry(line).or_insert(index);
+        }
+    }
+    let overtakes = |&mut index: &mut usize| {
+        writes[index].line().and_then(|line| first_refused.get(line)).is_some_and(|&it| it < index)
+    };
+    for index in part.extract_if(.., overtakes) {
+        outcomes[index] = Outcome::Refused(Failure::Locked.into());
+    }
+}
+
 /// Those of these tasks whose rows another transaction has locked. One that it has inserted can't
 /// be seen, and is found by halving.
 async fn held_elsewhere<D: Dialect>(
@@ -109,15 +131,5 @@ pub(super) fn task_of(write: &Write) -> Option<TaskId> {
         Write::Set(set) => Some(set.target.id),
         Write::Renew(target, _) | Write::Delete(target) => Some(target.id),
         _ => None,
-    }
-}
-
-fn bytes(write: &Write) -> usize {
-    match write {
-        Write::Insert(insert) => {
-            insert.payload.len() + insert.state.output.as_ref().map_or(0, |it| it.len())
-        }
-        Write::Set(set) => set.state.output.as_ref().map_or(0, |it| it.len()),
-        _ => 0,
     }
 }

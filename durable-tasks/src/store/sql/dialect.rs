@@ -52,6 +52,8 @@ pub(crate) trait Dialect: Database {
     const OR_LOCK_SLOT: &'static str;
     /// Takes the namespace and the ids.
     const DELETE: &'static str;
+    /// The start of a `DELETE` from the slots table that goes by its primary key.
+    const DELETE_SLOTS: &'static str;
     /// Takes the namespace, the time and a limit.
     const PRUNE_HOLDS: &'static str;
     /// The condition of the index of finished tasks, and the column that it is ordered by.
@@ -215,9 +217,14 @@ impl<D: Dialect> Row<D> {
         status.ok_or_else(|| Failure::altered_table("a status is unknown"))
     }
 
-    /// From the first three columns.
+    pub fn flag(&self, index: usize) -> Result<bool> {
+        Ok(self.number::<i64>(index)? != 0)
+    }
+
+    /// From the first four columns.
     pub fn lane(&self) -> Result<Lane> {
-        Ok(Lane { name: self.name(0)?, priority: self.number(1)?, crashes: self.number(2)? })
+        let (name, unprepared) = (self.name(0)?, self.flag(3)?);
+        Ok(Lane { name, priority: self.number(1)?, crashes: self.number(2)?, unprepared })
     }
 
     /// Null, and any time before 1970, reads as the epoch.

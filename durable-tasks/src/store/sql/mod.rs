@@ -3,6 +3,7 @@
 mod address;
 mod batch;
 mod cell;
+mod claim;
 mod commit;
 mod connections;
 mod database;
@@ -20,13 +21,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+pub(super) use self::claim::DUE;
 use self::connections::{Connections, Source};
 pub use self::database::SqlDatabase;
 pub(super) use self::dialect::{Dialect, Purpose, Row, Value};
 pub(super) use self::error::{Failure, Result};
 pub(super) use self::open::migrate;
 pub(super) use self::row::{
-    Change, INSERTED_COLUMNS, NewRow, STATE_COLUMNS, record, record_columns,
+    Change, INSERTED_COLUMNS, KEPT_COLUMNS, NewRow, STATE_COLUMNS, assignments, record,
+    record_columns,
 };
 pub(super) use self::session::{Scope, Session};
 use self::signal::Signal;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::row::escape_key;
-use super::{Dialect, Result, Row, Session, Value, record, record_columns};
+use super::{DUE, Dialect, Result, Row, Session, Value, record, record_columns};
 use crate::record::{Record, TaskId, Timestamp};
 use crate::store::{Count, Filter, Page, Query, StoreError, Survey};
 
@@ -48,11 +48,17 @@ impl<D: Dialect> Session<'_, D> {
 
     pub(super) async fn find(mut self, query: Query) -> Result<Page> {
         let Query { filter, limit, after, payloads, outputs } = &query;
-        let select =
-            format!("SELECT {} FROM durable_tasks", record_columns::<D>(*payloads, *outputs));
+        let columns = record_columns::<D>(*payloads, *outputs);
+        let select = format!("SELECT {columns} FROM durable_tasks");
         let mut values = vec![self.namespace()];
         let clauses = match filter {
             Filter::Ids(ids) => return self.find_ids(&select, ids).await,
+            Filter::Lane(lane) => {
+                let values = self.scope.due_values(lane, Timestamp::MAX, *limit);
+                let rows = self.fetch(&format!("SELECT {columns}\n{DUE}"), &values).await?;
+                let records = rows.iter().map(record).collect::<Result<_>>()?;
+                return Ok(Page { records, next: None });
+            }
             Filter::Abandoned { .. } => {
                 values.push(Value::time(self.now));
                 "/* by lane */ WHERE namespace = ? AND status = 'running'

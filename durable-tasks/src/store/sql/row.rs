@@ -8,11 +8,11 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::{Dialect, Result, Row, Scope, Value};
-use crate::record::{NodeId, Record, State, TaskId, Timestamp, Token};
+use crate::record::{KeyRule, NodeId, Progress, Record, State, TaskId, Timestamp, Token, Turn};
 use crate::store::{Insert, Set, StoreError, StoreErrorKind};
 
-/// What a [`Set`] always replaces.
-pub(crate) const STATE_COLUMNS: [&str; 8] = [
+/// What holds a [`State`].
+pub(crate) const STATE_COLUMNS: [&str; 11] = [
     "status",
     "priority",
     "retry_count",
@@ -21,7 +21,35 @@ pub(crate) const STATE_COLUMNS: [&str; 8] = [
     "output",
     "output_binary",
     "update_time",
+    "unprepared",
+    "key_rule",
+    "progress",
 ];
+
+/// What a [`Set`] replaces only if it has a value for it.
+pub(crate) const KEPT_COLUMNS: [&str; 5] =
+    ["next_retry_time", "task_key", "lease_token", "slot", "blocked"];
+
+/// The `SET` clause for a [`Change`]. `value` is asked once for each column, in order, with its
+/// place among the values.
+pub(crate) fn assignments(
+    new_status: &str,
+    table: &str,
+    mut value: impl FnMut(usize, &str) -> String,
+) -> String {
+    let assign = |(index, &column): (usize, &&str)| {
+        let value = value(index, column);
+        if index >= STATE_COLUMNS.len() {
+            format!("{column} = coalesce({value}, {table}.{column})")
+        } else if column.starts_with("output") {
+            let saved = format!("CASE WHEN {new_status} <> 'success' THEN {table}.{column} END");
+            format!("{column} = coalesce({value}, {saved})")
+        } else {
+            format!("{column} = {value}")
+        }
+    };
+    Vec::from_iter(STATE_COLUMNS.iter().chain(&KEPT_COLUMNS).enumerate().map(assign)).join(", ")
+}
 
 /// What an [`Insert`] gives, before the [`STATE_COLUMNS`].
 pub(crate) const INSERTED_COLUMNS: [&str; 13] = [
@@ -46,7 +74,7 @@ pub(crate) struct NewRow<'a> {
 }
 
 impl<'a> NewRow<'a> {
-    pub fn new(insert: &'a Insert, blocked: bool, scope: &'a Scope, now: Timestamp) -> Self {
+    pub fn new(insert: &'a Insert, scope: &'a Scope, now: Timestamp) -> Self {
         let Insert { id, lease, .. } = *insert;
         let (created_at, updated_at) = insert.times(now);
         let [text, binary] = text_or_binary(Some(&insert.payload));
@@ -63,23 +91,39 @@ impl<'a> NewRow<'a> {
             Value::number(lease.map_or(Token::NONE, |lease| lease.token).0),
             Value::Number(lease.map(|_| scope.node.0)),
             Value::Bytes(insert.slot.as_ref().map(|slot| slot.key.as_bytes())),
-            Value::number(blocked),
+            Value::number(0),
         ];
         let values = inserted.into_iter().chain(state_values(&insert.state, updated_at));
         Self { id, values: values.collect() }
+    }
+
+    pub fn block(&mut self) {
+        self.values[INSERTED_COLUMNS.len() - 1] = Value::number(1);
     }
 }
 
 pub(crate) struct Change<'a> {
     pub set: &'a Set,
-    /// For the [`STATE_COLUMNS`], and then the due time, or null to keep it.
+    /// For the [`STATE_COLUMNS`], and then the [`KEPT_COLUMNS`].
     pub values: Vec<Value<'a>>,
 }
 
 impl<'a> Change<'a> {
     pub fn new(set: &'a Set, now: Timestamp) -> Self {
-        let due = Value::Time(set.due.map(|due| due.resolve(now)));
-        Self { set, values: state_values(&set.state, now).into_iter().chain([due]).collect() }
+        let kept = [
+            Value::Time(set.due.map(|due| due.resolve(now))),
+            Value::Text(set.key.as_deref().map(escape_key)),
+            Value::Number(set.token.map(|token| token.0)),
+            Value::Bytes(None),
+            Value::Number(None),
+        ];
+        Self { set, values: state_values(&set.state, now).into_iter().chain(kept).collect() }
+    }
+
+    pub fn put_in_slot(&mut self, key: &'a str, is_blocked: bool) {
+        if let [.., slot, blocked] = &mut self.values[..] {
+            (*slot, *blocked) = (Value::Bytes(Some(key.as_bytes())), Value::number(is_blocked));
+        }
     }
 }
 
@@ -109,6 +153,9 @@ fn state_values(state: &State, updated_at: Timestamp) -> [Value<'_>; STATE_COLUM
         text,
         binary,
         Value::time(updated_at),
+        Value::number(state.unprepared),
+        Value::Text(state.key_rule.map(|rule| rule.as_str().into())),
+        Value::Text(state.progress.map(|progress| progress.to_string().into())),
     ]
 }
 
@@ -138,7 +185,8 @@ pub(crate) fn record_columns<D: Dialect>(payloads: bool, outputs: bool) -> Strin
     let times = ["create_time", "update_time", "next_retry_time", "lease_time"];
     format!(
         "seq, id, task_class, task_key, status, priority, retry_count, crash_count, last_error, \
-         lease_token, lease_owner, {}, {}, {}, {}",
+         lease_token, lease_owner, {}, {}, {}, {}, unprepared, key_rule, progress, \
+         CASE WHEN slot IS NULL THEN 0 ELSE 1 END, blocked",
         times.map(D::select_time).join(", "),
         D::SIZES.join(", "),
         if payloads { D::BODIES[0] } else { "NULL" },
@@ -159,7 +207,11 @@ pub(crate) fn record<D: Dialect>(row: &Row<D>) -> Result<Record> {
             crashes: row.number(7)?,
             last_error: row.text(8)?.map(Into::into),
             output: row.bytes(18)?.map(Bytes::copy_from_slice),
+            unprepared: row.flag(19)?,
+            key_rule: row.text(20)?.as_deref().and_then(KeyRule::from_word),
+            progress: row.text(21)?.as_deref().and_then(Progress::from_text),
         },
+        turn: Turn::new(row.flag(22)?, row.flag(23)?),
         token: Token(row.number(9)?),
         owner: row.optional_number(10)?.map(NodeId),
         created_at: row.time(11)?,

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::slot::LineName;
 use super::{Dialect, Failure, Result, Row, Value};
 use crate::record::{Name, NodeId, Status, TaskId, Timestamp, Token};
 use crate::store::{Target, format};
@@ -34,6 +35,10 @@ pub(crate) struct Guarded {
 }
 
 impl Guarded {
+    pub(super) fn line(&self) -> Option<LineName> {
+        Some((self.name.clone(), self.slot.clone()?))
+    }
+
     pub fn matches(&self, target: &Target, lease_bound: Option<Timestamp>) -> bool {
         (self.status, self.token) == (target.status, target.token)
             && lease_bound.is_none_or(|bound| self.lease_until <= bound)

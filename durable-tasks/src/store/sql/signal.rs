@@ -42,6 +42,7 @@ impl Signal {
         let makes_due = |write: &Write| {
             let (status, due) = match write {
                 Write::Insert(insert) => (insert.state.status, Some(insert.due)),
+                Write::Set(set) if set.follow_up.is_some() => return true,
                 Write::Set(set) => (set.state.status, set.due),
                 _ => return false,
             };

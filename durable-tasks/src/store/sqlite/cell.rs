@@ -1,4 +1,4 @@
-//! Cells: the opaque bytes kept for each task name.
+//! Cells: opaque bytes, each kept under a name.
 
 use rusqlite::{Connection, OptionalExtension, Result};
 
@@ -8,7 +8,7 @@ use crate::store::{Cell, CellSwap};
 pub(super) fn matches(connection: &Connection, scope: &Scope, swap: &CellSwap) -> Result<bool> {
     let version: Option<i64> = connection
         .prepare_cached(
-            "SELECT version FROM durable_tasks_cells WHERE namespace = ?1 AND task_class = ?2",
+            "SELECT version FROM durable_tasks_cells WHERE namespace = ?1 AND name = ?2",
         )?
         .query_row((&scope.namespace, &swap.name), |row| row.get(0))
         .optional()?;
@@ -22,7 +22,7 @@ pub(super) fn swap(connection: &Connection, scope: &Scope, swap: &CellSwap) -> R
     }
     connection
         .prepare_cached(
-            "REPLACE INTO durable_tasks_cells (namespace, task_class, version, value)
+            "REPLACE INTO durable_tasks_cells (namespace, name, version, value)
              VALUES (?1, ?2, ?3 + 1, ?4)",
         )?
         .execute((&scope.namespace, &swap.name, row::count(swap.version), &swap.value[..]))?;
@@ -32,7 +32,7 @@ pub(super) fn swap(connection: &Connection, scope: &Scope, swap: &CellSwap) -> R
 pub(super) fn all(connection: &Connection, scope: &Scope) -> Result<Vec<Cell>> {
     connection
         .prepare_cached(
-            "SELECT task_class, version, value FROM durable_tasks_cells WHERE namespace = ?1",
+            "SELECT name, version, value FROM durable_tasks_cells WHERE namespace = ?1",
         )?
         .query_map([&scope.namespace], |row| {
             Ok(Cell {

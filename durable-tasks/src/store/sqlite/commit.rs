@@ -11,7 +11,7 @@ use super::open::stored_format;
 use super::row::{self, format_time, select_records, text_or_blob};
 use super::slot::{Place, Slots};
 use super::{Scope, cell};
-use crate::record::{Record, Status, Timestamp, Token, When};
+use crate::record::{KeyRule, Record, Status, Timestamp, Token, When};
 use crate::store::{
     Claim, Insert, Outcome, Prune, Set, SlotChange, StoreError, Take, Target, Write, format,
 };
@@ -49,7 +49,7 @@ struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     fn new(connection: &'a Connection, scope: &'a Scope) -> rusqlite::Result<Self> {
-        let now = row::now();
+        let now = scope.clock.now();
         Ok(Self {
             connection,
             scope,
@@ -80,6 +80,10 @@ impl<'a> Batch<'a> {
 
     fn statement(&self, sql: &str) -> rusqlite::Result<CachedStatement<'a>> {
         self.connection.prepare_cached(sql)
+    }
+
+    fn time_of(&self, when: When) -> String {
+        format_time(self.scope.clock.resolve(when, self.now))
     }
 
     fn start_lease(&mut self, duration: Duration) {
@@ -115,7 +119,7 @@ impl<'a> Batch<'a> {
         if let Some(lease) = lease {
             self.start_lease(lease.duration);
         }
-        let later = (insert.due != When::NOW).then(|| format_time(insert.due.resolve(self.now)));
+        let later = (insert.due != When::NOW).then(|| self.time_of(insert.due));
         let history = insert.history.map(|(created, updated)| [created, updated].map(format_time));
         let [created, updated] = history.as_ref().map_or([&self.now_text; 2], <[_; 2]>::each_ref);
         let inserted = self.insert.execute(params![
@@ -138,6 +142,9 @@ impl<'a> Batch<'a> {
             state.output.as_deref().map(text_or_blob),
             text_or_blob(&insert.payload),
             updated,
+            state.unprepared,
+            state.key_rule.map(KeyRule::as_str),
+            state.progress.map(|progress| progress.to_string()),
         ])?;
         if inserted == 0 {
             return Ok(self.existing(&id)?.unwrap_or_else(|| {
@@ -208,7 +215,7 @@ impl<'a> Batch<'a> {
                 self.slots.leave(row)?;
             }
         }
-        let row = self.row_of(target)?;
+        let (row, due) = (self.row_of(target)?, set.due.map(|due| self.time_of(due)));
         let changed = self.set.execute(params![
             row,
             target.status.as_str(),
@@ -221,9 +228,24 @@ impl<'a> Batch<'a> {
             state.last_error,
             state.output.as_deref().map(text_or_blob),
             self.now_text,
-            set.due.map(|due| format_time(due.resolve(self.now))),
+            due,
+            state.unprepared,
+            state.key_rule.map(KeyRule::as_str),
+            state.progress.map(|progress| progress.to_string()),
+            set.token.map(|token| token.0),
         ])?;
-        Ok(done_or_stale(changed > 0))
+        if changed == 0 {
+            return Ok(Outcome::Stale);
+        }
+        // Apart, because SQLite rewrites the index of every column that a statement assigns.
+        if let Some(key) = &set.key {
+            self.statement("UPDATE durable_tasks SET task_key = ?2 WHERE seq = ?1")?
+                .execute((row, key))?;
+        }
+        if let Some(follow_up) = &set.follow_up {
+            self.insert(follow_up)?;
+        }
+        Ok(Outcome::Done)
     }
 
     fn renew(&mut self, target: &Target, duration: Duration) -> rusqlite::Result<Outcome> {
@@ -261,20 +283,25 @@ impl<'a> Batch<'a> {
 
     fn take(
         &self,
-        Take { lane, limit, .. }: &Take,
+        Take { lane, limit, only, .. }: &Take,
         claim: &Claim,
         bytes_left: &mut usize,
         records: &mut Vec<Record>,
     ) -> rusqlite::Result<()> {
         // Read to the end first: a query's rows are undefined once its table changes under it.
         let mut found = Vec::new();
-        let mut due =
-            self.statement(select_records!("NULL, task_data", include_str!("sql/due.sql")))?;
-        let due_by = format_time(claim.due_by(self.now));
-        let values = (&self.scope.namespace, &lane.name, lane.priority, lane.crashes, due_by);
-        for next in due.query_map(values, row::decode)?.take(*limit) {
+        let mut due = self.statement(match only {
+            None => select_records!("output, task_data", include_str!("sql/due.sql")),
+            Some(_) => select_records!("output, task_data", include_str!("sql/due_by_id.sql")),
+        })?;
+        let it = row::of_lane(&self.scope.namespace, lane, claim.due_by.unwrap_or(self.now));
+        let rows = match only {
+            None => due.query(it)?,
+            Some(id) => due.query((it.0, it.1, it.2, it.3, it.4, it.5, id.to_string()))?,
+        };
+        for next in rows.mapped(row::decode).take(*limit) {
             let (record, damage) = next?;
-            *bytes_left = bytes_left.saturating_sub(record.payload_len);
+            *bytes_left = bytes_left.saturating_sub(record.size());
             found.push((record, damage));
             if *bytes_left == 0 {
                 break;

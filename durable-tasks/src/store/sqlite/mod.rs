@@ -1,6 +1,7 @@
 //! The embedded store: one SQLite file, which the processes of one machine may share.
 
 mod cell;
+mod clock;
 mod commit;
 mod error;
 mod location;
@@ -17,6 +18,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rusqlite::Connection;
 
+pub(crate) use self::clock::Clock;
 use self::location::Location;
 pub(super) use self::open::{FORMAT_TABLE, MIGRATIONS};
 use self::presence::Presence;
@@ -27,8 +29,9 @@ use super::{
 };
 use crate::record::{NodeId, Timestamp};
 
-pub(super) struct SqliteStore {
+pub(crate) struct SqliteStore {
     location: Location,
+    clock: Clock,
     migrations: Migrations,
     opened: Option<Opened>,
 }
@@ -48,15 +51,22 @@ struct Scope {
     node: NodeId,
     format: u32,
     presence: Option<Presence>,
+    clock: Clock,
 }
 
 impl SqliteStore {
     pub fn new(after_scheme: &str, further: &[Migration]) -> Result<Self, StoreError> {
         Ok(Self {
             location: Location::parse(after_scheme)?,
+            clock: Clock::default(),
             migrations: Migrations::new(MIGRATIONS, further),
             opened: None,
         })
+    }
+
+    pub fn in_memory(clock: Clock) -> Self {
+        let migrations = Migrations::new(MIGRATIONS, &[]);
+        Self { location: Location::Memory, clock, migrations, opened: None }
     }
 
     async fn on<T: Send + 'static>(
@@ -75,6 +85,7 @@ impl Opened {
         location: &Location,
         migrations: &Migrations,
         Identity { namespace, node, may_migrate }: Identity,
+        clock: Clock,
         timeout: Duration,
     ) -> error::Result<Self> {
         let writer = open::writer(location, migrations, may_migrate, timeout)?;
@@ -94,7 +105,8 @@ impl Opened {
                 })?),
             ),
         };
-        let scope = Arc::new(Scope { namespace, node, format: migrations.latest(), presence });
+        let format = migrations.latest();
+        let scope = Arc::new(Scope { namespace, node, format, presence, clock });
         Ok(Self { scope, writer, reader, scanner })
     }
 }
@@ -111,7 +123,8 @@ impl Store for SqliteStore {
 
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
         let (location, migrations) = (self.location.clone(), self.migrations.clone());
-        let opening = move || Opened::new(&location, &migrations, identity, timeout);
+        let clock = self.clock.clone();
+        let opening = move || Opened::new(&location, &migrations, identity, clock, timeout);
         let opened = tokio::task::spawn_blocking(opening)
             .await
             .map_err(|error| StoreError::unavailable(format!("opening was cut short: {error}")))?;

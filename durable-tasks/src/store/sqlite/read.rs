@@ -15,7 +15,7 @@ pub(super) fn survey(connection: &mut Connection, scope: &Scope) -> Result<Surve
     let snapshot = connection.transaction()?;
     let running = count_by_name(&snapshot, scope, Status::Running)?;
     // Read after the snapshot began, so that a task inserted as due now is seen as due.
-    let now = row::now();
+    let now = scope.clock.now();
     let lanes = lanes(&snapshot, scope, now)?;
     // A full disk fails whole commits, so each node learns of it from its own.
     Ok(Survey { now, lanes, running, cells: cell::all(&snapshot, scope)?, full: false })
@@ -23,28 +23,30 @@ pub(super) fn survey(connection: &mut Connection, scope: &Scope) -> Result<Surve
 
 fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<LaneSurvey>> {
     let mut next_lane = connection.prepare_cached(include_str!("sql/next_lane.sql"))?;
-    let mut count_due = connection.prepare_cached(concat!(
-        "SELECT count(*) FROM (SELECT 1 ",
+    // A parameter for the limit would make SQLite plan again at each call.
+    let mut count_due = connection.prepare_cached(&format!(
+        "SELECT count(*) FROM (SELECT 1 {} LIMIT {})",
         include_str!("sql/due.sql"),
-        "LIMIT ?6 + 0)", // A bare parameter here would make SQLite plan again at each call.
+        LaneSurvey::MANY
     ))?;
-    let now_text = format_time(now);
     let mut lanes = Vec::new();
     // The name stays raw, so that one that isn't UTF-8 can't send the walk in a circle.
-    let (mut raw_name, mut priority, mut crashes) = (Vec::new(), i8::MIN, 0_i16);
+    let (mut raw_name, mut priority, mut crashes, mut unprepared) = (Vec::new(), i8::MIN, 0, false);
     loop {
-        let found = next_lane.query_row((&scope.namespace, &raw_name, priority, crashes), |row| {
+        let from = (&scope.namespace, &raw_name, priority, crashes, unprepared);
+        let found = next_lane.query_row(from, |row| {
             let name = row.get_ref(0)?;
-            let lane = Lane { name: row::name(name), priority: row.get(1)?, crashes: row.get(2)? };
-            Ok((name.as_bytes()?.to_vec(), lane, row::parse_time(row.get_ref(3)?)))
+            let (priority, crashes, unprepared) = (row.get(1)?, row.get(2)?, row.get(3)?);
+            let lane = Lane { name: row::name(name), priority, crashes, unprepared };
+            Ok((name.as_bytes()?.to_vec(), lane, row::parse_time(row.get_ref(4)?)))
         });
         let Some((name, lane, first_due)) = found.optional()? else {
             return Ok(lanes);
         };
-        let many = row::count(LaneSurvey::MANY);
-        let values = (&scope.namespace, &lane.name, lane.priority, lane.crashes, &now_text, many);
+        let values = row::of_lane(&scope.namespace, &lane, now);
         let due = count_due.query_row(values, |row| row.get::<_, u32>(0))? as usize;
-        (raw_name, priority, crashes) = (name, lane.priority, i16::from(lane.crashes) + 1);
+        (raw_name, priority, unprepared) = (name, lane.priority, lane.unprepared);
+        crashes = i16::from(lane.crashes) + 1;
         lanes.push(LaneSurvey { lane, first_due, due });
     }
 }
@@ -56,7 +58,8 @@ fn count_by_name(
     status: Status,
 ) -> Result<Vec<(Name, u64)>> {
     // Grouping in the order of the index needs no sort.
-    let groups = if status == Status::Pending { "blocked, task_class" } else { "task_class" };
+    let groups =
+        if status == Status::Pending { "blocked, unprepared, task_class" } else { "task_class" };
     let mut statement = connection.prepare_cached(&format!(
         "SELECT task_class, count(*) FROM durable_tasks INDEXED BY durable_tasks_{status}
          WHERE status = '{status}' AND namespace = ?1 GROUP BY {groups}"
@@ -127,6 +130,15 @@ pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) ->
         Filter::Abandoned { or_expired } => {
             return abandoned(connection, scope, query, *or_expired).map(last_page);
         }
+        Filter::Lane(lane) => {
+            let sql = select_records!(
+                "iif(?7 & 2, output, NULL), iif(?7 & 1, task_data, NULL)",
+                include_str!("sql/due.sql")
+            );
+            let it = row::of_lane(namespace, lane, Timestamp::MAX);
+            let values = (it.0, it.1, it.2, it.3, it.4, it.5, wanted);
+            return select(connection, sql, values, limit).map(last_page);
+        }
         Filter::Key(key) => select(
             connection,
             find!("WHERE namespace = ?1 AND task_key = ?3 AND seq > ?4 ORDER BY seq"),
@@ -186,7 +198,7 @@ fn abandoned(
     let mut dead = scope.presence.as_ref().map(Presence::dead_nodes).unwrap_or_default();
     forget_nodes_without_leases(connection, scope, &mut dead)?;
     let dead = serde_json::Value::from_iter(dead.iter().map(|node| node.0)).to_string();
-    let expired_at = or_expired.then(|| format_time(row::now()));
+    let expired_at = or_expired.then(|| format_time(scope.clock.now()));
     select(
         connection,
         find!(

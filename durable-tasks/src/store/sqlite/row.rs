@@ -1,14 +1,15 @@
 //! Between records and rows.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use bytes::Bytes;
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::Offset;
 use rusqlite::Row;
 use rusqlite::types::{Value, ValueRef};
 
-use crate::record::{Name, NodeId, Record, State, Status, TaskId, Timestamp, Token};
+use crate::record::{
+    KeyRule, Name, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, Turn,
+};
+use crate::store::Lane;
 pub(super) use crate::store::time_text::format_time;
 
 /// Stands for an id that someone wrote by hand, and that is no UUID.
@@ -21,7 +22,8 @@ macro_rules! select_records {
         concat!(
             "SELECT seq, id, task_class, task_key, status, priority, retry_count, crash_count, \
              create_time, update_time, next_retry_time, lease_time, lease_token, lease_owner, \
-             last_error, ifnull(octet_length(output), 0), octet_length(task_data), ",
+             last_error, ifnull(octet_length(output), 0), octet_length(task_data), \
+             unprepared, key_rule, progress, slot IS NOT NULL, blocked IS TRUE, ",
             $bodies,
             "\n",
             $clauses
@@ -51,8 +53,12 @@ pub(super) fn decode(row: &Row<'_>) -> rusqlite::Result<(Record, Option<&'static
             failures: failures.unwrap_or_default(),
             crashes: row.get(7)?,
             last_error: text(row.get_ref(14)?).map(Into::into),
-            output: bytes(row.get_ref(17)?),
+            output: bytes(row.get_ref(22)?),
+            unprepared: row.get(17)?,
+            key_rule: row.get_ref(18)?.as_str().ok().and_then(KeyRule::from_word),
+            progress: row.get_ref(19)?.as_str().ok().and_then(Progress::from_text),
         },
+        turn: Turn::new(row.get(20)?, row.get(21)?),
         created_at: parse_time(row.get_ref(8)?),
         updated_at: parse_time(row.get_ref(9)?),
         due_at: parse_time(row.get_ref(10)?),
@@ -61,9 +67,18 @@ pub(super) fn decode(row: &Row<'_>) -> rusqlite::Result<(Record, Option<&'static
         owner: row.get::<_, Option<i64>>(13)?.map(NodeId),
         payload_len: row.get::<_, u32>(16)? as usize,
         output_len: row.get::<_, u32>(15)? as usize,
-        payload: bytes(row.get_ref(18)?).unwrap_or_default(),
+        payload: bytes(row.get_ref(23)?).unwrap_or_default(),
     };
     Ok((record, damage))
+}
+
+/// The values of `due.sql`.
+pub(super) fn of_lane<'a>(
+    namespace: &'a str,
+    lane: &'a Lane,
+    due_by: Timestamp,
+) -> (&'a str, &'a str, i8, u8, String, bool) {
+    (namespace, &lane.name, lane.priority, lane.crashes, format_time(due_by), lane.unprepared)
 }
 
 pub(super) fn parse_id(value: ValueRef<'_>) -> Option<TaskId> {
@@ -94,12 +109,6 @@ pub(super) fn text_or_blob(bytes: &[u8]) -> Value {
 
 pub(super) fn count(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
-}
-
-/// The store's clock is this machine's: every node of one file runs on it.
-pub(super) fn now() -> Timestamp {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    Timestamp::from_millis(elapsed.as_millis().try_into().unwrap_or(u64::MAX))
 }
 
 /// What isn't a time reads as the epoch, which is long past.

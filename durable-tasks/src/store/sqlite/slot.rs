@@ -22,7 +22,7 @@ pub(super) struct Slots<'a> {
 impl Slots<'_> {
     /// Finds the task's place and starts its hold. The caller writes the place in the task's row.
     pub fn join(&self, name: &str, slot: &Slot, id: TaskId, status: Status) -> Result<Place> {
-        let holder = self.first_in(name, &slot.key)?.map(|(_, holder)| holder);
+        let holder = self.holder(name, &slot.key)?;
         let SlotRule::Unique { hold } = slot.rule else {
             return Ok(match holder {
                 None => Place::Holder,
@@ -54,9 +54,10 @@ impl Slots<'_> {
         id: TaskId,
         status: Status,
     ) -> Result<Option<Outcome>> {
-        let (name, None) = self.slot_of(row)? else {
-            return Ok(None);
-        };
+        let (name, key) = self.slot_of(row)?;
+        if let Some(key) = key {
+            return self.holder(&name, &key).map(|_| None);
+        }
         match self.join(&name, slot, id, status)? {
             Place::Denied(outcome) => return Ok(Some(outcome)),
             Place::Holder => self.place(row, Some(&slot.key), false)?,
@@ -70,10 +71,7 @@ impl Slots<'_> {
             return Ok(());
         };
         self.place(row, None, false)?;
-        match self.first_in(&name, &key)? {
-            Some((next, _)) => self.place(next, Some(&key), false),
-            None => Ok(()),
-        }
+        self.holder(&name, &key).map(drop)
     }
 
     pub fn prune_holds(&self, limit: usize) -> Result<usize> {
@@ -94,13 +92,20 @@ impl Slots<'_> {
             .map(drop)
     }
 
-    fn first_in(&self, name: &str, key: &str) -> Result<Option<(i64, TaskId)>> {
-        self.connection
+    /// A line that has no holder, as after a leave or a `DELETE` by hand, gets its first as one.
+    fn holder(&self, name: &str, key: &str) -> Result<Option<TaskId>> {
+        let first = self
+            .connection
             .prepare_cached(include_str!("sql/first_in_slot.sql"))?
             .query_row((self.namespace, name, key), |row| {
-                Ok((row.get(0)?, row::parse_id(row.get_ref(1)?).unwrap_or(row::UNREADABLE_ID)))
+                let id = row::parse_id(row.get_ref(1)?).unwrap_or(row::UNREADABLE_ID);
+                Ok((row.get(0)?, id, row.get(2)?))
             })
-            .optional()
+            .optional()?;
+        if let Some((row, _, true)) = first {
+            self.place(row, Some(key), false)?;
+        }
+        Ok(first.map(|(_, id, _)| id))
     }
 
     fn held_by(&self, name: &str, key: &str) -> Result<Option<TaskId>> {

@@ -5,7 +5,7 @@ CREATE TABLE IF NOT EXISTS durable_tasks (
     seq              BIGINT        NOT NULL AUTO_INCREMENT,
     id               VARCHAR(36)   NOT NULL DEFAULT (UUID()),
     namespace        VARCHAR(128)  NOT NULL DEFAULT 'default',
-    task_class       VARCHAR(200)  NOT NULL,
+    task_class       VARCHAR(255)  NOT NULL,
     task_key         VARCHAR(2048),
     status           VARCHAR(9)    NOT NULL DEFAULT 'pending',
     priority         TINYINT       NOT NULL DEFAULT 0,
@@ -19,6 +19,11 @@ CREATE TABLE IF NOT EXISTS durable_tasks (
     lease_owner      BIGINT,
     slot             VARBINARY(1024),
     blocked          TINYINT       NOT NULL DEFAULT 0,
+    unprepared       TINYINT       NOT NULL DEFAULT 1,
+    -- One number for both, so that the tasks that are in some lane are one range of an index.
+    waits_for        TINYINT       AS (IF(unprepared, 1, IF(blocked, 2, 0))) STORED,
+    key_rule         VARCHAR(16),
+    progress         VARCHAR(41),
     last_error       TEXT,
     -- Not JSON, which would change the bytes. A binary column is read if its text column is null.
     task_data        LONGTEXT,
@@ -40,7 +45,7 @@ CREATE TABLE IF NOT EXISTS durable_tasks (
     PRIMARY KEY (id, namespace),
     KEY durable_tasks_seq (seq),
     KEY durable_tasks_lane (
-        namespace, status, blocked, task_class, priority, crash_count, next_retry_time, seq),
+        namespace, status, waits_for, task_class, priority, crash_count, next_retry_time, seq),
     KEY durable_tasks_finished (namespace, finish_time),
     KEY durable_tasks_key (task_key(200)),
     KEY durable_tasks_slot (slot, task_class, namespace, blocked, seq)
@@ -50,7 +55,7 @@ CREATE TABLE IF NOT EXISTS durable_tasks (
 -- A row to lock for each slot that is being changed. It stays while a unique slot is held.
 CREATE TABLE IF NOT EXISTS durable_tasks_slots (
     namespace  VARCHAR(128)    NOT NULL,
-    task_class VARCHAR(200)    NOT NULL,
+    task_class VARCHAR(255)    NOT NULL,
     slot       VARBINARY(1024) NOT NULL,
     id         VARCHAR(36),
     end_time   DATETIME(3),
@@ -60,10 +65,10 @@ CREATE TABLE IF NOT EXISTS durable_tasks_slots (
   /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;
 
 CREATE TABLE IF NOT EXISTS durable_tasks_cells (
-    namespace  VARCHAR(128) NOT NULL,
-    task_class VARCHAR(200) NOT NULL,
-    version    BIGINT       NOT NULL,
-    value      LONGBLOB     NOT NULL,
-    PRIMARY KEY (namespace, task_class)
+    namespace VARCHAR(128) NOT NULL,
+    name      VARCHAR(255) NOT NULL,
+    version   BIGINT       NOT NULL,
+    value     LONGBLOB     NOT NULL,
+    PRIMARY KEY (namespace, name)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4
   /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;

@@ -5,11 +5,12 @@ SET status = 'running', update_time = $2, lease_time = $3, lease_token = $4, lea
 WHERE namespace = $1 AND id = ANY (ARRAY(
     SELECT id FROM (
         SELECT due.id, sum(due.size) OVER (ROWS UNBOUNDED PRECEDING) - due.size AS bytes_before
-        FROM unnest($8, $9, $10, $11) AS take (task_class, priority, crash_count, most)
+        FROM unnest($8, $9, $10, $11, $12) AS take (task_class, priority, crash_count, waits_for, most)
         CROSS JOIN LATERAL (
-            SELECT id, coalesce(octet_length(task_data), octet_length(task_data_binary)) AS size
+            SELECT id, coalesce(octet_length(task_data), octet_length(task_data_binary))
+                + coalesce(octet_length(output), 0) AS size
             FROM durable_tasks
-            WHERE status = 'pending' AND namespace = $1 AND blocked = 0
+            WHERE status = 'pending' AND namespace = $1 AND waits_for = take.waits_for
                 AND task_class = take.task_class AND priority = take.priority
                 AND crash_count = take.crash_count AND next_retry_time <= $6
             ORDER BY next_retry_time, seq

@@ -17,6 +17,12 @@ CREATE TABLE durable_tasks (
     lease_owner      bigint,
     slot             bytea,
     blocked          smallint       NOT NULL DEFAULT 0,
+    unprepared       smallint       NOT NULL DEFAULT 1,
+    -- One number for both, so that the tasks that are in some lane are one range of an index.
+    waits_for        smallint       GENERATED ALWAYS AS (
+        CASE WHEN unprepared <> 0 THEN 1 WHEN blocked <> 0 THEN 2 ELSE 0 END) STORED,
+    key_rule         text,
+    progress         text,
     last_error       text,
     -- Not jsonb, which would change the bytes. A binary column is read if its text column is null.
     task_data        text,
@@ -31,7 +37,8 @@ CREATE TABLE durable_tasks (
         AND crash_count BETWEEN 0 AND 255),
     -- A SQL_ASCII database would take such a row, and then fail every statement that returns it.
     CONSTRAINT "text is UTF-8" CHECK (
-        convert_to(concat_ws(' ', task_class, task_key, last_error), 'UTF8') IS NOT NULL),
+        convert_to(concat_ws(' ', task_class, task_key, last_error, key_rule, progress), 'UTF8')
+        IS NOT NULL),
     CONSTRAINT "task_data is given" CHECK (task_data IS NOT NULL OR task_data_binary IS NOT NULL)
 ) WITH (
     -- Every task leaves dead rows, and claims step over those until they are vacuumed.
@@ -42,7 +49,7 @@ CREATE TABLE durable_tasks (
 
 -- Each task is in one of the next four.
 CREATE INDEX durable_tasks_pending
-    ON durable_tasks (namespace, blocked, task_class, priority, crash_count, next_retry_time, seq)
+    ON durable_tasks (namespace, waits_for, task_class, priority, crash_count, next_retry_time, seq)
     WHERE status = 'pending';
 CREATE INDEX durable_tasks_running ON durable_tasks (namespace, task_class)
     WHERE status = 'running';
@@ -70,9 +77,9 @@ CREATE INDEX durable_tasks_slots_end ON durable_tasks_slots (namespace, end_time
     WHERE end_time IS NOT NULL;
 
 CREATE TABLE durable_tasks_cells (
-    namespace  text   COLLATE "C" NOT NULL,
-    task_class text   COLLATE "C" NOT NULL,
-    version    bigint NOT NULL,
-    value      bytea  NOT NULL,
-    PRIMARY KEY (namespace, task_class)
+    namespace text   COLLATE "C" NOT NULL,
+    name      text   COLLATE "C" NOT NULL,
+    version   bigint NOT NULL,
+    value     bytea  NOT NULL,
+    PRIMARY KEY (namespace, name)
 );

@@ -94,11 +94,12 @@ local function remove(record)
   save(record)
 end
 
-local function insert()
+-- `follows` is the letter of the write before, if the insert is its follow-up.
+local function insert(follows)
   local status, priority, crashes, details, output, due_kind, due, lease, token, name, key,
     has_slot, has_guard, has_history, slot, rule, hold
   status, priority, crashes, details, output, due_kind, due, lease, token, name, key, has_slot,
-    has_guard, has_history, position = unpack_from('>BbBI4c0I4c0Bddc8Hc0Hc0BBB', writes, position)
+    has_guard, has_history, position = unpack_from('>BbHI4c0I4c0Bddc8Hc0Hc0BBB', writes, position)
   local created, updated = now, now
   if has_history == 1 then created, updated, position = unpack_from('>dd', writes, position) end
   if has_slot == 1 then slot, rule, hold = read_slot() end
@@ -112,7 +113,11 @@ local function insert()
   elseif existing or states[ids_taken] then
     return 'e', existing and existing.status == RUNNING and existing.token or NOBODY
   end
-  if refuse_inserts then return 'f' end
+  if follows then
+    if follows ~= 'd' then return 's' end
+  elseif refuse_inserts then
+    return 'f'
+  end
   if guard and not cell_matches(guard) then return 's' end
 
   local record = {
@@ -123,7 +128,7 @@ local function insert()
   }
   set_output(record, output)
   if slot then
-    local denial, holder = join_slot(record, status, slot, rule, hold)
+    local denial, holder = join_slot(record, status, slot, rule, hold, lookup)
     if denial then return denial, holder end
   end
   if guard then swap_cell(guard) end
@@ -135,9 +140,9 @@ end
 local LEAVE, JOIN = 1, 2
 local function set()
   local was, token, lease_bound, status, priority, crashes, details, output, due_kind, due,
-    slot_change, slot, rule, hold
-  was, token, lease_bound, status, priority, crashes, details, output, due_kind, due, slot_change,
-    position = unpack_from('>Bc8dBbBI4c0I4c0BdB', writes, position)
+    key, new_token, slot_change, slot, rule, hold
+  was, token, lease_bound, status, priority, crashes, details, output, due_kind, due, key,
+    new_token, slot_change, position = unpack_from('>Bc8dBbHI4c0I4c0BdHc0c8B', writes, position)
   if slot_change == JOIN then slot, rule, hold = read_slot() end
 
   local record = next_target(was, token)
@@ -145,12 +150,18 @@ local function set()
   if slot_change == LEAVE then
     leave_slot(record, lookup)
   elseif slot and record.slot == '' then
-    local denial, holder = join_slot(record, status, slot, rule, hold)
+    local denial, holder = join_slot(record, status, slot, rule, hold, lookup)
     if denial then return denial, holder end
   end
   record.status, record.priority, record.crashes = status, priority, crashes
   record.details, record.updated, record.due = details, now, resolve(due_kind, due, record.due)
-  set_output(record, output)
+  record.token = new_token
+  if output ~= '' or status == SUCCESS then set_output(record, output) end
+  if key ~= '' then
+    call('ZREM', KEY_INDEX, key_entry_of(record))
+    record.key = key
+    call('ZADD', KEY_INDEX, '0', key_entry_of(record))
+  end
   save(record)
   return 'd'
 end
@@ -176,25 +187,34 @@ end
 
 local function cell() return swap_cell(read_swap()) and 'd' or 's' end
 
+local function only_if_due(id, index, due_by)
+  local record = lookup(id)
+  return { record and record.index == index and record.due <= due_by and record or nil }
+end
+
 local function claim()
-  local token, lease, bytes_left, ahead_of_time, takes
-  token, lease, bytes_left, ahead_of_time, takes, position = unpack_from('>c8ddBI4', writes, position)
-  local due_by = ahead_of_time == 1 and '+inf' or text_of(now)
-  local taken = {}
+  local token, lease, bytes_left, due_by, takes
+  token, lease, bytes_left, due_by, takes, position = unpack_from('>c8dddI4', writes, position)
+  if due_by < 0 then due_by = now end
+  local taken, has_outputs = {}, false
   for _ = 1, takes do
-    local name, priority, crashes, limit, has_guard
-    name, priority, crashes, limit, has_guard, position = unpack_from('>Hc0bBI4B', writes, position)
+    local name, priority, crashes, limit, only, has_guard
+    name, priority, crashes, limit, only, has_guard, position =
+      unpack_from('>Hc0bHI4Hc0B', writes, position)
     local guard = has_guard == 1 and read_swap()
     if bytes_left > 0 and (not guard or swap_cell(guard)) then
       flush()
-      local due = read_from_index(index_for(name, PENDING, 0, priority, crashes), due_by, limit)
+      local index = index_for(name, PENDING, 0, priority, crashes)
+      local due = only ~= '' and only_if_due(only, index, due_by)
+        or read_from_index(index, text_of(due_by), limit)
       for i = 1, #due do
         local record = due[i]
         record.status, record.token, record.owner = RUNNING, token, node
         record.updated, record.lease = now, now + lease
         save(record)
         taken[#taken + 1] = record
-        bytes_left = bytes_left - record.size
+        bytes_left = bytes_left - record.size - record.output_size
+        has_outputs = has_outputs or record.output_size > 0
         if bytes_left <= 0 then break end
       end
     end
@@ -203,7 +223,8 @@ local function claim()
 
   local taken_ids, taken_states = {}, {}
   for i = 1, #taken do taken_ids[i], taken_states[i] = taken[i].id, taken[i].encoded end
-  return 'c', { taken_ids, taken_states, read_each(PAYLOADS, taken_ids), {} }
+  local outputs = has_outputs and read_each(OUTPUTS, taken_ids) or {}
+  return 'c', { taken_ids, taken_states, read_each(PAYLOADS, taken_ids), outputs }
 end
 
 local function prune()
@@ -228,8 +249,12 @@ end
 -- A server that can't take writes refuses this whole script, so getting here is the proof.
 local function heartbeat() return 'd' end
 
-local handlers = { insert, set, renew, delete, cell, claim, prune, heartbeat }
 local letters, values = {}, {}
+
+-- It has no letter of its own.
+local function follow_up() insert(letters[#letters]) end
+
+local handlers = { insert, set, renew, delete, cell, claim, prune, heartbeat, follow_up }
 while position <= #writes do
   local handler = handlers[writes:byte(position)]
   position = position + 1

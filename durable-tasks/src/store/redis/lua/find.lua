@@ -65,6 +65,15 @@ function filters.status()
   end
 end
 
+function filters.lane()
+  local index = index_for(ARGV[5], PENDING, 0, tonumber(ARGV[6]), tonumber(ARGV[7]))
+  local members = call('ZRANGE', index.key, '-inf', '+inf', 'BYSCORE', 'LIMIT', 0, limit)
+  local records
+  records, corrupt_ids = read_indexed(index, members, {})
+  for i = 1, #records do ids[i] = records[i].id end
+  flush()
+end
+
 function filters.expired()
   for _, name in ipairs(call('HVALS', catalog_of(RUNNING))) do
     if #ids >= limit then break end

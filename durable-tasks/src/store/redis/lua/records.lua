@@ -14,8 +14,9 @@ local STATUS_WORDS = { 'pending', 'running', 'success', 'failed', 'cancelled' }
 local NOBODY = '\0\0\0\0\0\0\0\0'
 
 -- An absent key, slot or output is ''; one that is present starts with a marker byte. The details
--- are the failures and the last error, which no script needs to read.
-local LAYOUT = '>BbBBdddddI4I4c8c8Hc0Hc0Hc0I4c0'
+-- are the part of the state that no script needs to read. The crashes have 256 added while the
+-- task is unprepared, which gives it a lane of its own.
+local LAYOUT = '>BbHBdddddI4I4c8c8Hc0Hc0Hc0I4c0'
 
 local call, pack, unpack_from, pcall, unpack = redis.call, struct.pack, struct.unpack, pcall, unpack
 
@@ -59,7 +60,7 @@ local function catalog_of(status) return PREFIX .. 'indexes:' .. STATUS_WORDS[st
 local indexes = {}
 local function index_for(name, status, blocked, priority, crashes)
   local code = status
-  if status == PENDING and blocked == 0 then code = 8 + (priority + 128) * 256 + crashes end
+  if status == PENDING and blocked == 0 then code = 8 + (priority + 128) * 512 + crashes end
   local of_name = indexes[name]
   if not of_name then
     of_name = {}
@@ -198,7 +199,7 @@ local function set_aside(index, member, state)
     id = id, status = FAILED, priority = 0, crashes = 0, blocked = 0, seq = 0, due = now,
     updated = now, lease = 0, created = now, size = call('HSTRLEN', PAYLOADS, id), token = NOBODY,
     output_size = 0, owner = NOBODY, name = index.name, key = '', slot = '',
-    details = pack('>I4', 0) .. reason,
+    details = pack('>I4BB', 0, 0, 0) .. reason,
   }
   save(record)
   return record

@@ -13,10 +13,29 @@ local function held_by(name)
   return ends and tonumber(ends) > now and call('HGET', HOLDERS, name)
 end
 
+-- The id of a line's holder. If it has none, its first task becomes that.
+local function holder_of(line, lookup)
+  while true do
+    local id = call('ZRANGE', line, 0, 0)[1]
+    if not id then return end
+    local first = lookup(id)
+    if first and first.slot ~= '' then
+      if first.blocked == 1 then
+        call('ZADD', line, '0', id)
+        first.blocked = 0
+        save(first)
+      end
+      return id
+    end
+    -- Its record was corrupt, and must not block the line.
+    call('ZREM', line, id)
+  end
+end
+
 -- Returns nothing if the record has joined, or else an outcome and what goes with it.
-local function join_slot(record, status, slot, rule, hold)
+local function join_slot(record, status, slot, rule, hold, lookup)
   local line = line_of(record.name, slot)
-  local holder = call('ZRANGE', line, 0, 0)[1]
+  local holder = holder_of(line, lookup)
   if rule == UNIQUE then
     if holder then return 'u', holder end
     local name = slot_name(record.name, slot)
@@ -38,21 +57,7 @@ local function leave_slot(record, lookup)
   local line = line_of(record.name, record.slot)
   call('ZREM', line, record.id)
   record.slot, record.blocked = '', 0
-  while true do
-    local id = call('ZRANGE', line, 0, 0)[1]
-    if not id then return end
-    local first = lookup(id)
-    if first and first.slot ~= '' then
-      if first.blocked == 1 then
-        call('ZADD', line, '0', id)
-        first.blocked = 0
-        save(first)
-      end
-      return
-    end
-    -- Its record was corrupt, and must not block the line.
-    call('ZREM', line, id)
-  end
+  holder_of(line, lookup)
 end
 
 local function prune_holds(limit)

@@ -20,6 +20,9 @@ CREATE TABLE durable_tasks (
     lease_owner     INTEGER,
     slot            TEXT,
     blocked         INTEGER NOT NULL DEFAULT 0,
+    unprepared      INTEGER NOT NULL DEFAULT 1 CHECK (unprepared BETWEEN 0 AND 1),
+    key_rule        TEXT,
+    progress        TEXT,
     last_error      TEXT,
     output          ANY,
     -- Last, so that reading the other columns never walks through a large payload.
@@ -36,8 +39,8 @@ CREATE TABLE durable_tasks (
 CREATE UNIQUE INDEX durable_tasks_id ON durable_tasks (id, namespace);
 
 -- Each task is in one of the next four. They end in seq, as every SQLite index does.
-CREATE INDEX durable_tasks_pending
-    ON durable_tasks (namespace, blocked, task_class, priority, crash_count, next_retry_time)
+CREATE INDEX durable_tasks_pending ON durable_tasks (
+    namespace, blocked, unprepared, task_class, priority, crash_count, next_retry_time)
     WHERE status = 'pending';
 CREATE INDEX durable_tasks_running ON durable_tasks (namespace, task_class)
     WHERE status = 'running';
@@ -64,9 +67,9 @@ CREATE TABLE durable_tasks_holds (
 CREATE INDEX durable_tasks_holds_end ON durable_tasks_holds (namespace, end_time);
 
 CREATE TABLE durable_tasks_cells (
-    namespace  TEXT    NOT NULL,
-    task_class TEXT    NOT NULL,
-    version    INTEGER NOT NULL,
-    value      BLOB    NOT NULL,
-    PRIMARY KEY (namespace, task_class)
+    namespace TEXT    NOT NULL,
+    name      TEXT    NOT NULL,
+    version   INTEGER NOT NULL,
+    value     BLOB    NOT NULL,
+    PRIMARY KEY (namespace, name)
 ) STRICT, WITHOUT ROWID;

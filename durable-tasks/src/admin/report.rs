@@ -1,13 +1,12 @@
-//! What a runtime tells about stored tasks.
+//! What is told about stored tasks.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
-use super::services::DEAD_LETTER_NOTE;
 use crate::chain::Counts;
 use crate::compression;
-use crate::record::{Record, Status, TaskId};
+use crate::record::{DEAD_LETTER_NOTE, Progress, Record, Status, TaskId, Turn};
 use crate::store::Count;
 
 /// A stored task, from [`Runtime::get`](crate::Runtime::get). Its `Debug` leaves out the payload
@@ -23,9 +22,15 @@ pub struct TaskRecord {
     pub key: Option<String>,
     /// Where it is in its life.
     pub status: Status,
+    /// Higher runs first.
+    pub priority: i8,
+    /// Whether it waits for an earlier `ordered` task of its key.
+    pub is_blocked: bool,
+    /// What its runs last told [`Context::progress`](crate::Context::progress).
+    pub progress: Option<Progress>,
     /// The attempts that have ended, in failure or in success.
     pub attempts: u32,
-    /// How often a node died while it held the task, since its last failed attempt.
+    /// How often a node died while it held the task, since its last failed attempt or checkpoint.
     pub crashes: u32,
     /// Why the latest failed attempt failed, cut to 4 KiB. A later success doesn't clear it.
     pub last_error: Option<String>,
@@ -43,7 +48,7 @@ pub struct TaskRecord {
 }
 
 impl TaskRecord {
-    pub(super) fn new(record: Record, max_payload: usize) -> Self {
+    pub(crate) fn new(record: Record, max_payload: usize) -> Self {
         let payload = compression::unpack_or_keep(&record.payload, max_payload).into_owned();
         let state = record.state;
         let succeeded = state.status == Status::Success;
@@ -53,6 +58,9 @@ impl TaskRecord {
             name: record.name.into_owned(),
             key: record.key,
             status: state.status,
+            priority: state.priority,
+            is_blocked: record.turn == Turn::InLine,
+            progress: state.progress,
             attempts: state.failures.saturating_add(succeeded.into()),
             crashes: state.crashes.into(),
             last_error: state.last_error.as_deref().map(str::to_owned),
@@ -72,6 +80,9 @@ impl fmt::Debug for TaskRecord {
             .field("name", &self.name)
             .field("key", &self.key)
             .field("status", &self.status)
+            .field("priority", &self.priority)
+            .field("is_blocked", &self.is_blocked)
+            .field("progress", &self.progress)
             .field("attempts", &self.attempts)
             .field("crashes", &self.crashes)
             .field("last_error", &self.last_error)
@@ -105,7 +116,7 @@ pub struct Stats {
 }
 
 impl Stats {
-    pub(super) fn new(Counts { stored, in_brokers, unreachable }: Counts) -> Self {
+    pub(crate) fn new(Counts { stored, in_brokers, unreachable }: Counts) -> Self {
         let mut stats = Self { in_brokers, unreachable, ..Self::default() };
         for Count { name, status, tasks } in
             stored.into_iter().filter(|it| it.name != DEAD_LETTER_NOTE)

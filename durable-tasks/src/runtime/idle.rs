@@ -1,39 +1,15 @@
-//! The calls on a runtime that ask the store something.
+//! Telling that a node has nothing left to do.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::claim::Duty;
 use super::node::Node;
 use super::services::POLL;
-use crate::chain::Landed;
-use crate::error::Error;
-use crate::lifecycle;
-use crate::record::{Status, TaskId, When};
-use crate::store::{Outcome, Set, Survey, Target, Write};
+use crate::chain::Tier;
+use crate::store::{LaneSurvey, Survey, Write};
 
 impl Node {
-    pub async fn retry(&self, id: TaskId) -> Result<(), Error> {
-        // Again if someone else got to it first, or it was moved out of a fallback store.
-        let (tier, record) = loop {
-            let (tier, record) = self.chain.record(id).await?.ok_or(Error::NotFound(id))?;
-            let status = record.state.status;
-            if status != Status::Failed {
-                return Err(Error::NotFailed { id, status });
-            }
-            let state = lifecycle::after_manual_retry(&record.state);
-            let set = Set { due: Some(When::NOW), ..Set::new(Target::from(&record), state) };
-            let Landed { outcome, resent } =
-                tier.committer.request(Write::Set(set), record.payload_len).await?;
-            if resent || !matches!(outcome, Outcome::Stale) {
-                break (tier, record);
-            }
-        };
-        tracing::info!(task = &*record.name, %id, key = record.key, "failed task set to run again");
-        self.results.reopen(id);
-        tier.stored_due.notify_one();
-        Ok(())
-    }
-
     pub async fn idle(self: &Arc<Self>) {
         let mut pause = Duration::from_millis(2);
         loop {
@@ -71,11 +47,11 @@ impl Node {
     }
 
     /// A store that is down holds nothing that this node could run, if it can run others' tasks.
-    async fn stores_are_quiet(&self) -> bool {
+    async fn stores_are_quiet(self: &Arc<Self>) -> bool {
         let mut any_answered = false;
         for tier in self.chain.in_reading_order() {
-            match tier.survey().await {
-                Ok(survey) if !self.has_work(&survey) => any_answered = true,
+            match self.survey(tier).await {
+                Ok(survey) if !self.has_work(tier, &survey) => any_answered = true,
                 // It may have come back this instant.
                 Ok(_)
                     if tier.health.is_down()
@@ -87,9 +63,15 @@ impl Node {
         any_answered
     }
 
-    fn has_work(&self, survey: &Survey) -> bool {
-        let due = survey.lanes.iter().filter(|it| it.due > 0).map(|it| &it.lane.name);
-        let running = survey.running.iter().map(|(name, _)| name);
-        due.chain(running).any(|name| self.registry.get(name).is_some())
+    fn has_work(&self, tier: &Tier, survey: &Survey) -> bool {
+        let window = &self.replay_windows[tier.position];
+        let is_work = |it: &LaneSurvey| match self.duty(tier, &it.lane) {
+            Duty::Run { entry, .. } => it.due > 0 && window.admits(entry.options(), it.first_due),
+            Duty::Prepare(_) => it.due > 0,
+            Duty::None => false,
+        };
+        let queue_of = |name: &str| self.pool.queue_named(self.registry.get(name)?.options().queue);
+        survey.lanes.iter().any(is_work)
+            || survey.running.iter().any(|(name, _)| queue_of(name).is_some())
     }
 }

@@ -1,0 +1,102 @@
+//! What is kept in cells. Each kind has a cell of its own for each task name, so that a busy limit
+//! doesn't make a pause lose its race.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{CellSwap, Survey};
+use crate::task::Options;
+
+pub(crate) trait Kind: Serialize + DeserializeOwned + Default {
+    const PREFIX: &'static str;
+}
+
+/// A cell as a survey showed it. One that is missing or unreadable has the default value.
+pub(crate) struct Stored<T> {
+    name: String,
+    version: u64,
+    pub value: T,
+}
+
+impl<T: Kind> Stored<T> {
+    pub fn read(survey: &Survey, task: &str) -> Self {
+        let name = format!("{}{task}", T::PREFIX);
+        let cell = survey.cell(&name);
+        let value = cell.and_then(|cell| serde_json::from_slice(&cell.value).ok());
+        Self {
+            version: cell.map_or(0, |cell| cell.version),
+            value: value.unwrap_or_default(),
+            name,
+        }
+    }
+
+    /// After a rename it stays the cell of the old name, which older nodes still use.
+    pub fn of_task(survey: &Survey, options: &Options) -> Self {
+        let mut older = options.aliases.iter().map(|alias| Self::read(survey, alias));
+        older.find(|cell| cell.version > 0).unwrap_or_else(|| Self::read(survey, options.name))
+    }
+
+    /// From here on it is as if the swap had been made.
+    pub fn swap(&mut self, value: T) -> CellSwap {
+        let json = serde_json::to_vec(&value).unwrap_or_default();
+        let swap =
+            CellSwap { name: self.name.clone().into(), version: self.version, value: json.into() };
+        (self.version, self.value) = (self.version + 1, value);
+        swap
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Pause {
+    pub paused: bool,
+}
+
+impl Kind for Pause {
+    const PREFIX: &'static str = "pause:";
+}
+
+impl Pause {
+    /// The task names that are paused, in order.
+    pub fn names(survey: &Survey) -> Vec<String> {
+        let is_set = |json| serde_json::from_slice(json).is_ok_and(|it: Self| it.paused);
+        let names = survey.cells.iter().filter_map(|cell| {
+            cell.name.strip_prefix(Self::PREFIX).filter(|_| is_set(&cell.value))
+        });
+        let mut names = Vec::from_iter(names.map(str::to_owned));
+        names.sort();
+        names
+    }
+}
+
+/// How many starts a rate had still to make up for, at a time in milliseconds.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Spent {
+    pub starts: f64,
+    pub at: u64,
+}
+
+impl Kind for Spent {
+    const PREFIX: &'static str = "limit:";
+}
+
+/// The time up to which a cron task's ticks are dealt with, and the schedule that they were of.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct LastTick {
+    pub schedule: String,
+    pub at: u64,
+}
+
+impl Kind for LastTick {
+    const PREFIX: &'static str = "cron:";
+}
+
+/// The node whose turn it is to prepare a name's tasks from outside, and until when.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Preparer {
+    pub node: i64,
+    pub until: u64,
+}
+
+impl Kind for Preparer {
+    const PREFIX: &'static str = "prepare:";
+}
