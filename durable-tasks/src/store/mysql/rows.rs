@@ -5,7 +5,7 @@ use sqlx::MySql;
 use super::arguments::list;
 use crate::record::TaskId;
 use crate::store::sql::{
-    Change, INSERTED_COLUMNS, NewRow, Result, STATE_COLUMNS, Session, Value, assignments,
+    Change, NewRow, Result, Session, Value, assignment, changed_columns, inserted_columns,
 };
 
 const ROWS_AT_ONCE: usize = 64;
@@ -14,7 +14,7 @@ pub(super) async fn insert(
     session: &mut Session<'_, MySql>,
     rows: &[NewRow<'_>],
 ) -> Result<Vec<TaskId>> {
-    let columns = [&INSERTED_COLUMNS[..], &STATE_COLUMNS].concat();
+    let (places, columns): (Vec<_>, Vec<_>) = inserted_columns(rows).into_iter().unzip();
     let (one_row, columns) = (format!("({})", list("?", columns.len())), columns.join(", "));
     let mut rest = rows;
     while !rest.is_empty() {
@@ -22,7 +22,8 @@ pub(super) async fn insert(
         let (now, later) = rest.split_at(1 << length.ilog2());
         let sql =
             format!("INSERT INTO durable_tasks ({columns}) VALUES {}", list(&one_row, now.len()));
-        let values: Vec<_> = now.iter().flat_map(|row| row.values.iter().cloned()).collect();
+        let values: Vec<_> =
+            now.iter().flat_map(|row| places.iter().map(|&at| row.values[at].clone())).collect();
         session.execute(&sql, &values).await?;
         rest = later;
     }
@@ -44,8 +45,11 @@ pub(super) async fn update(
 
     // Most columns get one value in every row, which needs sending only once.
     let Some(first) = rows.first() else { return Ok(ids) };
+    let columns = changed_columns(rows.iter().copied());
     let is_alike = |column| rows.iter().all(|row| row.values[column] == first.values[column]);
     let alike = Vec::from_iter((0..first.values.len()).map(is_alike));
+    // An assignment sees those before it, so this is the new status.
+    let status = (!rows.iter().all(|row| row.is_a_success())).then_some("status");
     let mut done = 0;
     while done < rows.len() {
         let length = match alike.contains(&false) {
@@ -54,17 +58,19 @@ pub(super) async fn update(
         };
         let now = done..done + length;
         let mut values = Vec::new();
-        // An assignment sees those before it, so `status` is the new one.
-        let assignments = assignments("status", "durable_tasks", |column, _| {
-            if alike[column] {
-                values.push(first.values[column].clone());
-                return "?".to_owned();
-            }
-            for row in &rows[now.clone()] {
-                values.extend([Value::Id(row.set.target.id), row.values[column].clone()]);
-            }
-            format!("CASE id {} END", "WHEN ? THEN ? ".repeat(length))
-        });
+        let assign = |&(index, column): &(usize, &str)| {
+            let value = if alike[index] {
+                values.push(first.values[index].clone());
+                "?".to_owned()
+            } else {
+                for row in &rows[now.clone()] {
+                    values.extend([Value::Id(row.set.target.id), row.values[index].clone()]);
+                }
+                format!("CASE id {} END", "WHEN ? THEN ? ".repeat(length))
+            };
+            assignment(column, &value, "durable_tasks", status)
+        };
+        let assignments = Vec::from_iter(columns.iter().map(assign)).join(", ");
         let sql = format!(
             "UPDATE durable_tasks /* by id */ SET {assignments} WHERE namespace = ? AND id IN ?"
         );

@@ -82,20 +82,14 @@ enum Parameter<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Returns an expression for each column of these rows.
-    pub fn add(&mut self, rows: impl Iterator<Item = &'a [Value<'a>]> + Clone) -> Vec<String> {
-        let add_column = |(index, first): (usize, &'a Value<'a>)| {
-            let (column, number) =
-                (rows.clone().filter_map(|row| row.get(index)), self.0.len() + 1);
-            if !matches!(first, Value::Id(_)) && column.clone().all(|value| value == first) {
-                self.0.push(Parameter::Same(first));
-                format!("${number}")
-            } else {
-                self.0.push(Parameter::Array(column.collect()));
-                format!("batch.column{number}")
-            }
+    /// Returns an expression for this column of these rows.
+    pub fn add(&mut self, column: impl Iterator<Item = &'a Value<'a>> + Clone) -> String {
+        let is_same = |&first: &&Value<'_>| {
+            !matches!(first, Value::Id(_)) && column.clone().all(|it| it == first)
         };
-        rows.clone().next().unwrap_or_default().iter().enumerate().map(add_column).collect()
+        let (same, number) = (column.clone().next().filter(is_same), self.0.len() + 1);
+        self.0.push(same.map_or_else(|| Parameter::Array(column.collect()), Parameter::Same));
+        if same.is_some() { format!("${number}") } else { format!("batch.column{number}") }
     }
 
     /// What to select those expressions from.

@@ -41,8 +41,8 @@ impl<'a> PackedWrites<'a> {
                 self.number(set.unless_renewed_past.map(Timestamp::as_millis));
                 self.state(&set.state);
                 self.when(set.due);
-                self.short(&set.key.as_deref().map(marked).unwrap_or_default());
-                self.writes.put_i64(set.token.unwrap_or(set.target.token).0);
+                let has_more = set.key.is_some() || set.token.is_some();
+                self.writes.put_u8(has_more.into());
                 match &set.slot {
                     SlotChange::Keep => self.writes.put_u8(0),
                     SlotChange::Leave => self.writes.put_u8(1),
@@ -50,6 +50,10 @@ impl<'a> PackedWrites<'a> {
                         self.writes.put_u8(2);
                         self.slot(slot);
                     }
+                }
+                if has_more {
+                    self.short(&set.key.as_deref().map(marked).unwrap_or_default());
+                    self.writes.put_i64(set.token.unwrap_or(set.target.token).0);
                 }
                 if let Some(follow_up) = &set.follow_up {
                     self.writes.put_u8(9);

@@ -175,6 +175,10 @@ impl<'a> Value<'a> {
         Self::Time(Some(time))
     }
 
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Number(None) | Self::Text(None) | Self::Bytes(None) | Self::Time(None))
+    }
+
     /// No less than it takes in a statement.
     pub fn size(&self) -> usize {
         48 + match self {

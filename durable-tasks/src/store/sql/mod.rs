@@ -28,8 +28,7 @@ pub(super) use self::dialect::{Dialect, Purpose, Row, Value};
 pub(super) use self::error::{Failure, Result};
 pub(super) use self::open::migrate;
 pub(super) use self::row::{
-    Change, INSERTED_COLUMNS, KEPT_COLUMNS, NewRow, STATE_COLUMNS, assignments, record,
-    record_columns,
+    Change, NewRow, assignment, changed_columns, inserted_columns, record, record_columns,
 };
 pub(super) use self::session::{Scope, Session};
 use self::signal::Signal;

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::connections::{Connections, Source};
-use super::{Dialect, Failure, INSERTED_COLUMNS, Purpose, Result, STATE_COLUMNS, Scope};
+use super::row::{INSERTED_COLUMNS, STATE_COLUMNS};
+use super::{Dialect, Failure, Purpose, Result, Scope};
 use crate::store::format::{Format, Migrations};
 use crate::store::{Identity, StoreError};
 

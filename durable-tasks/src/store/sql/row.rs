@@ -8,11 +8,13 @@ use std::borrow::Cow;
 use bytes::Bytes;
 
 use super::{Dialect, Result, Row, Scope, Value};
-use crate::record::{KeyRule, NodeId, Progress, Record, State, TaskId, Timestamp, Token, Turn};
+use crate::record::{
+    KeyRule, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, Turn,
+};
 use crate::store::{Insert, Set, StoreError, StoreErrorKind};
 
 /// What holds a [`State`].
-pub(crate) const STATE_COLUMNS: [&str; 11] = [
+pub(super) const STATE_COLUMNS: [&str; 11] = [
     "status",
     "priority",
     "retry_count",
@@ -27,32 +29,40 @@ pub(crate) const STATE_COLUMNS: [&str; 11] = [
 ];
 
 /// What a [`Set`] replaces only if it has a value for it.
-pub(crate) const KEPT_COLUMNS: [&str; 5] =
-    ["next_retry_time", "task_key", "lease_token", "slot", "blocked"];
+const KEPT_COLUMNS: [&str; 5] = ["next_retry_time", "task_key", "lease_token", "slot", "blocked"];
 
-/// The `SET` clause for a [`Change`]. `value` is asked once for each column, in order, with its
-/// place among the values.
-pub(crate) fn assignments(
-    new_status: &str,
-    table: &str,
-    mut value: impl FnMut(usize, &str) -> String,
-) -> String {
-    let assign = |(index, &column): (usize, &&str)| {
-        let value = value(index, column);
-        if index >= STATE_COLUMNS.len() {
+/// The columns that some of these changes have a value for or must clear, each with its place among
+/// their values. The server pays for every column that a statement names.
+pub(crate) fn changed_columns<'a>(
+    changes: impl Iterator<Item = &'a Change<'a>> + Clone,
+) -> Vec<(usize, &'static str)> {
+    let mut columns = Vec::from_iter(STATE_COLUMNS.into_iter().chain(KEPT_COLUMNS).enumerate());
+    let is_given = |index: usize| changes.clone().any(|it| !it.values[index].is_null());
+    columns.retain(|&(index, _)| index < STATE_COLUMNS.len() || is_given(index));
+    columns
+}
+
+/// Assigns one of those. `status` is the new status, unless every change is to `success`.
+pub(crate) fn assignment(column: &str, value: &str, table: &str, status: Option<&str>) -> String {
+    match status {
+        _ if KEPT_COLUMNS.contains(&column) => {
             format!("{column} = coalesce({value}, {table}.{column})")
-        } else if column.starts_with("output") {
-            let saved = format!("CASE WHEN {new_status} <> 'success' THEN {table}.{column} END");
-            format!("{column} = coalesce({value}, {saved})")
-        } else {
-            format!("{column} = {value}")
         }
-    };
-    Vec::from_iter(STATE_COLUMNS.iter().chain(&KEPT_COLUMNS).enumerate().map(assign)).join(", ")
+        Some(status) if column.starts_with("output") => format!(
+            "{column} = coalesce({value}, CASE WHEN {status} <> 'success' THEN {table}.{column} END)"
+        ),
+        _ => format!("{column} = {value}"),
+    }
+}
+
+/// The same for new rows. A column that is left out is null.
+pub(crate) fn inserted_columns(rows: &[NewRow<'_>]) -> Vec<(usize, &'static str)> {
+    let columns = INSERTED_COLUMNS.into_iter().chain(STATE_COLUMNS).enumerate();
+    columns.filter(|&(index, _)| rows.iter().any(|row| !row.values[index].is_null())).collect()
 }
 
 /// What an [`Insert`] gives, before the [`STATE_COLUMNS`].
-pub(crate) const INSERTED_COLUMNS: [&str; 13] = [
+pub(super) const INSERTED_COLUMNS: [&str; 13] = [
     "namespace",
     "id",
     "task_class",
@@ -118,6 +128,10 @@ impl<'a> Change<'a> {
             Value::Number(None),
         ];
         Self { set, values: state_values(&set.state, now).into_iter().chain(kept).collect() }
+    }
+
+    pub fn is_a_success(&self) -> bool {
+        self.set.state.status == Status::Success
     }
 
     pub fn put_in_slot(&mut self, key: &'a str, is_blocked: bool) {

@@ -11,7 +11,7 @@ use super::open::stored_format;
 use super::row::{self, format_time, select_records, text_or_blob};
 use super::slot::{Place, Slots};
 use super::{Scope, cell};
-use crate::record::{KeyRule, Record, Status, Timestamp, Token, When};
+use crate::record::{KeyRule, Record, State, Status, Timestamp, Token, When};
 use crate::store::{
     Claim, Insert, Outcome, Prune, Set, SlotChange, StoreError, Take, Target, Write, format,
 };
@@ -43,8 +43,8 @@ struct Batch<'a> {
     now_text: String,
     /// The latest lease's length and end. The leases of one batch are mostly alike.
     lease_end: (Duration, String),
-    insert: CachedStatement<'a>,
-    set: CachedStatement<'a>,
+    insert_plain: CachedStatement<'a>,
+    succeed_plain: CachedStatement<'a>,
 }
 
 impl<'a> Batch<'a> {
@@ -57,8 +57,8 @@ impl<'a> Batch<'a> {
             now,
             now_text: format_time(now),
             lease_end: (Duration::ZERO, format_time(now)),
-            insert: connection.prepare_cached(include_str!("sql/insert.sql"))?,
-            set: connection.prepare_cached(include_str!("sql/set.sql"))?,
+            insert_plain: connection.prepare_cached(include_str!("sql/insert_plain.sql"))?,
+            succeed_plain: connection.prepare_cached(include_str!("sql/succeed_plain.sql"))?,
         })
     }
 
@@ -93,7 +93,7 @@ impl<'a> Batch<'a> {
     }
 
     fn insert(&mut self, insert: &Insert) -> rusqlite::Result<Outcome> {
-        let Insert { name, state, lease, .. } = insert;
+        let Insert { name, state, .. } = insert;
         let id = insert.id.to_string();
 
         // A plain insert, the usual case, learns of an existing id by being ignored.
@@ -116,37 +116,7 @@ impl<'a> Batch<'a> {
             None => false,
         };
 
-        if let Some(lease) = lease {
-            self.start_lease(lease.duration);
-        }
-        let later = (insert.due != When::NOW).then(|| self.time_of(insert.due));
-        let history = insert.history.map(|(created, updated)| [created, updated].map(format_time));
-        let [created, updated] = history.as_ref().map_or([&self.now_text; 2], <[_; 2]>::each_ref);
-        let inserted = self.insert.execute(params![
-            self.scope.namespace,
-            id,
-            name,
-            insert.key,
-            state.status.as_str(),
-            state.priority,
-            state.failures,
-            state.crashes,
-            created,
-            later.as_ref().unwrap_or(&self.now_text),
-            lease.map(|_| &self.lease_end.1),
-            lease.map_or(Token::NONE, |lease| lease.token).0,
-            lease.map(|_| self.scope.node.0),
-            insert.slot.as_ref().map(|slot| &slot.key),
-            blocked,
-            state.last_error,
-            state.output.as_deref().map(text_or_blob),
-            text_or_blob(&insert.payload),
-            updated,
-            state.unprepared,
-            state.key_rule.map(KeyRule::as_str),
-            state.progress.map(|progress| progress.to_string()),
-        ])?;
-        if inserted == 0 {
+        if self.insert_row(insert, &id, blocked)? == 0 {
             return Ok(self.existing(&id)?.unwrap_or_else(|| {
                 Outcome::Refused(StoreError::misconfigured(
                     "a constraint or trigger that was added to durable_tasks refused the row; \
@@ -159,6 +129,62 @@ impl<'a> Batch<'a> {
             cell::swap(self.connection, self.scope, guard)?;
         }
         Ok(Outcome::Inserted { row })
+    }
+
+    fn insert_row(&mut self, insert: &Insert, id: &str, blocked: bool) -> rusqlite::Result<usize> {
+        let Insert { name, state, lease, .. } = insert;
+        if let Some(lease) = lease {
+            self.start_lease(lease.duration);
+        }
+        let later = (insert.due != When::NOW).then(|| self.time_of(insert.due));
+        let due = later.as_ref().unwrap_or(&self.now_text);
+        let (lease_end, owner) = lease.map(|_| (&self.lease_end.1, self.scope.node.0)).unzip();
+        let token = lease.map_or(Token::NONE, |lease| lease.token).0;
+        if is_plain(state)
+            && state.output.is_none()
+            && insert.slot.is_none()
+            && insert.history.is_none()
+        {
+            return self.insert_plain.execute(params![
+                self.scope.namespace,
+                id,
+                name,
+                insert.key,
+                state.status.as_str(),
+                self.now_text,
+                due,
+                lease_end,
+                token,
+                owner,
+                text_or_blob(&insert.payload),
+            ]);
+        }
+        let history = insert.history.map(|(created, updated)| [created, updated].map(format_time));
+        let [created, updated] = history.as_ref().map_or([&self.now_text; 2], <[_; 2]>::each_ref);
+        self.statement(include_str!("sql/insert.sql"))?.execute(params![
+            self.scope.namespace,
+            id,
+            name,
+            insert.key,
+            state.status.as_str(),
+            state.priority,
+            state.failures,
+            state.crashes,
+            created,
+            due,
+            lease_end,
+            token,
+            owner,
+            insert.slot.as_ref().map(|slot| &slot.key),
+            blocked,
+            state.last_error,
+            state.output.as_deref().map(text_or_blob),
+            text_or_blob(&insert.payload),
+            updated,
+            state.unprepared,
+            state.key_rule.map(KeyRule::as_str),
+            state.progress.map(|progress| progress.to_string()),
+        ])
     }
 
     fn existing(&self, id: &str) -> rusqlite::Result<Option<Outcome>> {
@@ -202,6 +228,24 @@ impl<'a> Batch<'a> {
 
     fn set(&mut self, set: &Set) -> rusqlite::Result<Outcome> {
         let Set { target, state, .. } = set;
+        if let Set {
+            unless_renewed_past: None,
+            due: None,
+            slot: SlotChange::Keep,
+            key: None,
+            token: None,
+            follow_up: None,
+            ..
+        } = set
+            && (target.status, state.status) == (Status::Running, Status::Success)
+            && is_plain(state)
+        {
+            let output = state.output.as_deref().map(text_or_blob);
+            let values = (self.row_of(target)?, target.token.0, output, &self.now_text);
+            if self.succeed_plain.execute(values)? > 0 {
+                return Ok(Outcome::Done);
+            }
+        }
         let lease_bound = set.unless_renewed_past.map(format_time);
         if !matches!(set.slot, SlotChange::Keep) {
             let Some(row) = self.matching_row(target, lease_bound.as_deref())? else {
@@ -216,7 +260,7 @@ impl<'a> Batch<'a> {
             }
         }
         let (row, due) = (self.row_of(target)?, set.due.map(|due| self.time_of(due)));
-        let changed = self.set.execute(params![
+        let changed = self.statement(include_str!("sql/set.sql"))?.execute(params![
             row,
             target.status.as_str(),
             target.token.0,
@@ -308,14 +352,13 @@ impl<'a> Batch<'a> {
             }
         }
 
-        let mut mark = self.statement(include_str!("sql/lease.sql"))?;
-        let (node, lease) = (self.scope.node, claim.lease);
+        let (node, lease, mut rows) = (self.scope.node, claim.lease, Vec::new());
         for (mut record, damage) in found {
             if let Some(damage) = damage {
                 self.set_aside(&record, damage)?;
                 continue;
             }
-            mark.execute((record.row, &self.now_text, &self.lease_end.1, lease.token.0, node.0))?;
+            rows.extend(record.row);
             record.state.status = Status::Running;
             record.token = lease.token;
             record.owner = Some(node);
@@ -323,7 +366,9 @@ impl<'a> Batch<'a> {
             record.lease_until = self.now.plus(lease.duration);
             records.push(record);
         }
-        Ok(())
+        let rows = serde_json::Value::from(rows).to_string();
+        let values = (rows, &self.now_text, &self.lease_end.1, lease.token.0, node.0);
+        self.statement(include_str!("sql/lease.sql"))?.execute(values).map(drop)
     }
 
     fn set_aside(&self, record: &Record, damage: &str) -> rusqlite::Result<()> {
@@ -366,6 +411,24 @@ impl<'a> Batch<'a> {
 }
 
 const DELETE: &str = "DELETE FROM durable_tasks WHERE seq = ?1";
+
+/// Whether all but its status and its output is as the columns have it by default.
+fn is_plain(state: &State) -> bool {
+    matches!(
+        state,
+        State {
+            priority: 0,
+            failures: 0,
+            crashes: 0,
+            last_error: None,
+            unprepared: false,
+            key_rule: None,
+            progress: None,
+            status: _,
+            output: _
+        }
+    )
+}
 
 fn done_or_stale(done: bool) -> Outcome {
     if done { Outcome::Done } else { Outcome::Stale }

@@ -5,6 +5,7 @@ use rusqlite::ErrorCode;
 use crate::store::{StoreError, StoreErrorKind};
 
 /// A `From` for `rusqlite::Error` on `StoreError` would put rusqlite's version in our public API.
+#[derive(Debug)]
 pub(super) struct Failure(pub StoreError);
 
 pub(super) type Result<T> = std::result::Result<T, Failure>;

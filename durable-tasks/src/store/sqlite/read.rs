@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use super::error::Result;
@@ -33,7 +34,9 @@ fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<L
     // The name stays raw, so that one that isn't UTF-8 can't send the walk in a circle.
     let (mut raw_name, mut priority, mut crashes, mut unprepared) = (Vec::new(), i8::MIN, 0, false);
     loop {
-        let from = (&scope.namespace, &raw_name, priority, crashes, unprepared);
+        // As text: a cast in the statement would end the seek at that column.
+        let name = ToSqlOutput::Borrowed(ValueRef::Text(&raw_name));
+        let from = (&scope.namespace, name, priority, crashes, unprepared);
         let found = next_lane.query_row(from, |row| {
             let name = row.get_ref(0)?;
             let (priority, crashes, unprepared) = (row.get(1)?, row.get(2)?, row.get(3)?);
@@ -228,4 +231,28 @@ pub(super) fn forget_nodes_without_leases(
         .collect::<rusqlite::Result<_>>()?;
     dead.extract_if(|node| !owners.contains(node)).for_each(|node| presence.forget(node));
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::StatementStatus;
+
+    use super::super::Clock;
+    use super::*;
+
+    #[test]
+    fn the_walk_from_lane_to_lane_steps_over_no_task() {
+        let connection = Connection::open_in_memory().unwrap();
+        connection.execute_batch(include_str!("sql/migration_1.sql")).unwrap();
+        let fill = "WITH RECURSIVE numbers (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM numbers LIMIT 8000)
+            INSERT INTO durable_tasks (task_data, task_class, priority, unprepared)
+            SELECT '{}', 'name ' || (n & 1), n & 2, n & 4 > 0 FROM numbers";
+        connection.execute_batch(fill).unwrap();
+        let (namespace, clock) = ("default".to_owned(), Clock::default());
+        let scope = Scope { namespace, node: NodeId(1), format: 1, presence: None, clock };
+
+        assert_eq!(lanes(&connection, &scope, Timestamp::default()).unwrap().len(), 8);
+        let walk = connection.prepare_cached(include_str!("sql/next_lane.sql")).unwrap();
+        assert!((1..1000).contains(&walk.get_status(StatementStatus::VmStep)));
+    }
 }

@@ -53,10 +53,10 @@ local function next_seq()
   return seq
 end
 
-local AT, AFTER, LATEST = 1, 2, 253370764800000
-local function resolve(kind, millis, otherwise)
+local AFTER, LATEST = 2, 253370764800000
+local function resolve(kind, millis)
   if kind == AFTER then return millis == 0 and now or math.min(now + millis, LATEST) end
-  return kind == AT and millis or otherwise
+  return millis
 end
 
 local function read_slot()
@@ -80,12 +80,6 @@ local function swap_cell(swap)
   call('HSET', CELLS, swap.name, swap.value)
   call('HSET', CELL_VERSIONS, swap.name, text_of(swap.version + 1))
   return true
-end
-
-local function set_output(record, output)
-  if output ~= '' or record.output_size > 0 then
-    record.output, record.output_size = output, #output
-  end
 end
 
 local function remove(record)
@@ -126,7 +120,7 @@ local function insert(follows)
     created = created, size = #payload, token = token, owner = token ~= NOBODY and node or NOBODY,
     name = name, key = key, slot = '', details = details, payload = payload, output_size = 0,
   }
-  set_output(record, output)
+  if output ~= '' then record.output, record.output_size = output, #output end
   if slot then
     local denial, holder = join_slot(record, status, slot, rule, hold, lookup)
     if denial then return denial, holder end
@@ -140,10 +134,11 @@ end
 local LEAVE, JOIN = 1, 2
 local function set()
   local was, token, lease_bound, status, priority, crashes, details, output, due_kind, due,
-    key, new_token, slot_change, slot, rule, hold
-  was, token, lease_bound, status, priority, crashes, details, output, due_kind, due, key,
-    new_token, slot_change, position = unpack_from('>Bc8dBbHI4c0I4c0BdHc0c8B', writes, position)
+    has_more, key, new_token, slot_change, slot, rule, hold
+  was, token, lease_bound, status, priority, crashes, details, output, due_kind, due, has_more,
+    slot_change, position = unpack_from('>Bc8dBbHI4c0I4c0BdBB', writes, position)
   if slot_change == JOIN then slot, rule, hold = read_slot() end
+  if has_more == 1 then key, new_token, position = unpack_from('>Hc0c8', writes, position) end
 
   local record = next_target(was, token)
   if not record or (lease_bound >= 0 and record.lease > lease_bound) then return 's' end
@@ -154,10 +149,13 @@ local function set()
     if denial then return denial, holder end
   end
   record.status, record.priority, record.crashes = status, priority, crashes
-  record.details, record.updated, record.due = details, now, resolve(due_kind, due, record.due)
-  record.token = new_token
-  if output ~= '' or status == SUCCESS then set_output(record, output) end
-  if key ~= '' then
+  record.details, record.updated = details, now
+  if due_kind > 0 then record.due = resolve(due_kind, due) end
+  if output ~= '' or (status == SUCCESS and record.output_size > 0) then
+    record.output, record.output_size = output, #output
+  end
+  if new_token then record.token = new_token end
+  if key and key ~= '' then
     call('ZREM', KEY_INDEX, key_entry_of(record))
     record.key = key
     call('ZADD', KEY_INDEX, '0', key_entry_of(record))

@@ -127,6 +127,7 @@ local something_is_due = false
 
 local function flush()
   local states, payloads, outputs, gone, keyed, unkeyed, touched = {}, {}, {}, {}, {}, {}, {}
+  local state_count = 0
   for i = 1, #changed do
     local record = changed[i]
     local id, status, old, new = record.id, record.status, record.index, nil
@@ -139,13 +140,14 @@ local function flush()
       local score = status == PENDING and record.due or status == RUNNING and record.lease
         or record.updated
       local added, n = new.added, #new.added
-      added[n + 1], added[n + 2] = text_of(score), member_of(record, new)
+      added[n + 1] = texts[score] or text_of(score)
+      added[n + 2] = status == PENDING and member_of(record, new) or id
       touched[new] = true
       if new.is_lane and score <= now then something_is_due = true end
 
-      n = #states
-      record.encoded = encode(record)
-      states[n + 1], states[n + 2] = id, record.encoded
+      local encoded = encode(record)
+      record.encoded, states[state_count + 1], states[state_count + 2] = encoded, id, encoded
+      state_count = state_count + 2
       if record.output == '' then
         call('HDEL', OUTPUTS, id)
       elseif record.output then

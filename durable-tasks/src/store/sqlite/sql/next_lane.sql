@@ -2,6 +2,6 @@
 SELECT task_class, priority, crash_count, unprepared, next_retry_time
 FROM durable_tasks INDEXED BY durable_tasks_pending
 WHERE status = 'pending' AND namespace = ?1 AND blocked = 0
-    AND (unprepared, task_class, priority, crash_count) >= (?5, CAST(?2 AS TEXT), ?3, ?4)
+    AND (unprepared, task_class, priority, crash_count) >= (?5, ?2, ?3, ?4)
 ORDER BY unprepared, task_class, priority, crash_count, next_retry_time
 LIMIT 1
