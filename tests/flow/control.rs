@@ -228,8 +228,8 @@ async fn a_pause_holds_on_every_node_and_through_restarts(backend: Backend) {
     site.until_status(queued.id(), Status::Running).await;
 
     let admin = site.admin().await;
-    admin.pause("old_plain").await.unwrap();
     site.tasks.pause(" work\n").await.unwrap();
+    admin.pause("old_plain").await.unwrap();
     assert_eq!(admin.paused().await.unwrap(), ["old_plain", "work"]);
     site.until_status(queued.id(), Status::Pending).await;
     site.stage.open_gate(0);

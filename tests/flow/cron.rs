@@ -54,7 +54,7 @@ async fn runs_never_overlap_and_a_killed_one_keeps_its_tick(backend: Backend) {
     site.replace_the_busy_one(&mut nodes, &ticking()).await;
     site.until_runs(2).await;
     let first = site.numbers()[0];
-    until_second(first + 3).await;
+    until_second(first + 4).await;
     assert_eq!(site.numbers(), [first, first]);
 
     site.stage.open_gate(0);

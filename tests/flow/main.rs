@@ -16,7 +16,7 @@ mod tasks;
 mod tiers;
 
 use std::collections::BTreeMap;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use durable_tasks::admin::Admin;
 use durable_tasks::{Builder, Runtime, Status, Task, TaskHandle, TaskId, TaskRecord};
@@ -25,6 +25,9 @@ use support::ledger::Event;
 use support::{Backend, until};
 
 use self::tasks::{LEASE, Stage};
+
+/// A node looks at its store twice in this time.
+const HEARD_WITHIN: Duration = Duration::from_millis(600);
 
 /// Node processes on one store, and in this process, a node that only submits.
 struct Site {
@@ -68,7 +71,10 @@ impl Site {
     }
 
     fn kill(&self, node: Node) {
-        self.stage.ledger.note(Event::Killed(node.kill()));
+        // Frozen, it keeps its tasks, so no other node can start one before the note.
+        node.freeze();
+        self.stage.ledger.note(Event::Killed(node.id()));
+        node.kill();
     }
 
     /// Kills the node that began the latest run, and starts another.
@@ -123,15 +129,20 @@ impl Site {
     /// The most runs of each key that were under way at once.
     fn most_at_once(&self) -> BTreeMap<String, usize> {
         let (mut running, mut most) = (Vec::new(), BTreeMap::<String, usize>::new());
+        let mut killed = Vec::new();
         for (process, event) in self.fleet.ledger().0 {
             match event {
+                _ if killed.contains(&process) => {}
                 Event::Entered(key, n, _) => {
                     running.push((process, key.clone(), n));
                     let now = running.iter().filter(|run| run.1 == key).count();
                     most.entry(key).and_modify(|most| *most = now.max(*most)).or_insert(now);
                 }
                 Event::Exited(key, n) => running.retain(|run| *run != (process, key.clone(), n)),
-                Event::Killed(dead) => running.retain(|run| run.0 != dead),
+                Event::Killed(dead) => {
+                    killed.push(dead);
+                    running.retain(|run| run.0 != dead);
+                }
                 _ => {}
             }
         }

@@ -67,7 +67,7 @@ async fn they_get_their_priority_while_they_wait(backend: Backend) {
     let with_keys = async || site.tasks.list(TaskFilter::new().key("k")).await.unwrap().tasks;
     support::until("all have their keys", async || with_keys().await.len() == 4).await;
     assert_eq!(Vec::from_iter(with_keys().await.iter().map(|it| it.priority)), [0, -5, 0, 5]);
-    tokio::time::sleep(support::ms(50)).await;
+    tokio::time::sleep(crate::HEARD_WITHIN).await;
     site.stage.open_gate(0);
     site.until_runs(4).await;
     assert_eq!(site.numbers(), [0, 1, 2, 3]);
@@ -85,6 +85,21 @@ async fn tasks_from_before_a_name_was_ordered_are_put_in_line(backend: Backend) 
     let _node = site.fleet.start(&workers(8)).await;
     raw.until_count(Status::Success, 8).await;
     assert_eq!((site.numbers(), site.most_at_once()["k"]), (Vec::from_iter(0..8), 1));
+}
+
+on_each_table!(rows_with_different_priorities_join_their_line_in_order);
+async fn rows_with_different_priorities_join_their_line_in_order(backend: Backend) {
+    let site = Site::new(backend).await;
+    let row = |(n, priority)| format!("('step', '{}', {priority})", arguments("k", n, "\"Pass\""));
+    let rows = [(0, 5), (1, 0), (2, -5)].map(row).join(", ");
+    site.backend
+        .shell(&format!(
+            "INSERT INTO durable_tasks (task_class, task_data, priority) VALUES {rows}"
+        ))
+        .unwrap();
+    let _node = site.fleet.start(&workers(4)).await;
+    site.until_runs(3).await;
+    assert_eq!(site.numbers(), [0, 1, 2]);
 }
 
 on_each_table!(a_line_whose_head_is_deleted_by_sql_moves_on_at_the_next_touch);

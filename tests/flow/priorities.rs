@@ -26,8 +26,7 @@ async fn stored_tasks_run_by_priority_and_then_in_order(backend: Backend) {
     site.submit_all([2, 3].map(|n| urgent(k(), n, Act::Pass))).await;
     let first = site.tasks.submit(lowly(k(), 1, Act::Pass)).priority(i8::MAX).await.unwrap();
     assert_eq!(site.record(first.id()).await.priority, i8::MAX);
-    // Longer than the node trusts its last look at the store.
-    tokio::time::sleep(support::ms(50)).await;
+    tokio::time::sleep(crate::HEARD_WITHIN).await;
     site.stage.open_gate(0);
     site.until_runs(8).await;
     assert_eq!(site.numbers(), Vec::from_iter(0..8));
@@ -94,10 +93,8 @@ on_each_store!(a_queue_has_its_own_workers_and_only_its_nodes_need_its_state);
 async fn a_queue_has_its_own_workers_and_only_its_nodes_need_its_state(backend: Backend) {
     let site = Site::new(backend).await;
     let without = site.builder().workers(1).start().await.unwrap();
-    let mut exports = Vec::new();
     for n in 0..5 {
-        exports.push(without.submit(export(n)).await.unwrap());
-        assert_eq!(exports[0].placement(), Placement::Stored);
+        assert_eq!(without.submit(export(n)).await.unwrap().placement(), Placement::Stored);
     }
     without.idle().await;
     without.shutdown().await.unwrap();
@@ -159,19 +156,17 @@ async fn a_replay_schedule_holds_the_backlog_until_its_tick(backend: Backend) {
     patient.carry_out(Order::Idle).await;
     assert_eq!((site.fleet.ledger().runs(), site.runs()), (1, vec![]));
 
-    let tick = second(SystemTime::now()) + 1;
-    let _node = site.fleet.start(&scheduled(format!("{}/3 * * * * ?", (tick + 1) % 3))).await;
+    // The first tick that the next node can see is at least two seconds away.
+    let tick = second(SystemTime::now()) + 3;
+    let _node = site.fleet.start(&scheduled(format!("{}/3 * * * * ?", tick % 3))).await;
     all_succeed(&backlog).await;
-    assert!(site.runs().iter().all(|run| second(run.2) >= tick - 1));
+    assert!(site.runs().iter().all(|run| second(run.2) >= tick));
 
-    // The window has closed behind the backlog.
-    patient.carry_out(Order::Shutdown).await;
-    support::until("a tick has just gone by", async || {
-        second(SystemTime::now()) % 3 == (tick + 2) % 3
-    })
-    .await;
-    let submitted = second(SystemTime::now());
-    site.submit(plain("late".into(), 0, Act::Pass)).await.result().await.unwrap();
-    let next_tick = (submitted..).find(|second| second % 3 == (tick + 1) % 3).unwrap();
+    // It takes only what was due at a tick.
+    let due = SystemTime::now() + support::ms(500);
+    let late = site.tasks.submit(plain("late".into(), 0, Act::Pass)).at(due).await.unwrap();
+    late.result().await.unwrap();
+    let next_tick =
+        (second(due - support::ms(1)) + 1..).find(|second| second % 3 == tick % 3).unwrap();
     assert!(second(site.runs().last().unwrap().2) >= next_tick);
 }

@@ -51,11 +51,12 @@ async fn tasks_are_held_as_typed_values_until_they_are_drained() {
     let under_test: Runtime = tasks.clone();
     under_test.submit_all([3, 1].map(note)).await;
     under_test.submit(note(2)).priority(1).await.unwrap();
+    under_test.submit(hourly(0)).await.unwrap();
     let parent = under_test.submit(family(2, 2)).await.unwrap();
     assert_eq!(Vec::from_iter(tasks.submitted::<NoteTask>().iter().map(|it| it.n)), [3, 1, 2]);
     assert_eq!(diary.take(), [0; 0]);
 
-    assert_eq!(tasks.drain().await.succeeded, 10);
+    assert_eq!(tasks.drain().await.succeeded, 11);
     assert_eq!((diary.take(), parent.result().await), (vec![2, 3, 1], Ok(4)));
     assert!(tasks.submitted::<NoteTask>().is_empty());
 }
@@ -134,9 +135,9 @@ async fn a_failed_tick_is_retried_at_the_next_at_the_latest() {
     let diary = Diary::default();
     let tasks = Runtime::test().state(Broken(diary.clone()));
     tasks.submit(minutely()).delay(DAY).await.unwrap_err();
-    for _ in 0..2 {
+    for _ in 0..3 {
         tasks.advance(secs(60));
         tasks.drain().await;
     }
-    assert_eq!(diary.take(), [1, 2]);
+    assert_eq!(diary.take(), [1, 2, 3]);
 }

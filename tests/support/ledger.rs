@@ -25,7 +25,7 @@ pub enum Event {
     Entered(String, u64, SystemTime),
     /// It has ended, or has been dropped.
     Exited(String, u64),
-    /// The process with this id is dead.
+    /// The process with this id does nothing more.
     Killed(u32),
     /// A command has been carried out. With it comes the process's peak memory, in bytes.
     Done(u64),

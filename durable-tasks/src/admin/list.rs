@@ -2,7 +2,7 @@
 
 use super::{Cursor, TaskFilter, TaskPage, TaskRecord};
 use crate::chain::{Chain, in_groups};
-use crate::record::Status;
+use crate::record::{Record, Status};
 use crate::store::{Filter, Query, StoreError};
 
 const USUAL_PAGE: usize = 100;
@@ -52,7 +52,21 @@ pub(crate) async fn list(
         let was_cut = bytes >= PAGE_BYTES || matches.len() > left;
         let used = page.records.iter().position(|it| Some(it.id) == last).map(|index| index + 1);
         if let Some(used) = used.filter(|&used| was_cut && used < page.records.len()) {
-            page = tier.find(query(used), 0).await?;
+            page.records.truncate(used);
+            let mut shorter = tier.find(query(used), 0).await?;
+            // If some have gone meanwhile, that reaches too far.
+            let is_used = |record: &Record| page.records.iter().any(|it| it.id == record.id);
+            loop {
+                let still_there = shorter.records.iter().rposition(is_used).map_or(0, |at| at + 1);
+                if still_there == shorter.records.len() {
+                    break;
+                }
+                shorter = match still_there {
+                    0 => return Ok(TaskPage { tasks, next: Some(cursor) }),
+                    fewer => tier.find(query(fewer), 0).await?,
+                };
+            }
+            page = shorter;
         }
         cursor =
             Cursor { source: cursor.source + usize::from(page.next.is_none()), within: page.next };

@@ -8,6 +8,7 @@ use super::handle::{Placement, Subscription, TaskHandle};
 use super::node::Node;
 use super::submit::{Submit, encode};
 use super::submit_error::{Refusal, SubmitError, SubmitErrorKind};
+use crate::admin;
 use crate::record::{TaskId, Turn};
 use crate::store::{Outcome, Slot, SlotRule, SqlDatabase};
 use crate::task::Task;
@@ -77,7 +78,7 @@ impl<T: Task> Submit<T> {
                 (
                     Outcome::Duplicate(first),
                     Some(Slot { rule: rule @ SlotRule::Unique { hold: None }, .. }),
-                ) if may_have_ended(&node, *first).await => *rule = SlotRule::Ordered,
+                ) if may_have_ended(&node, *first, inserted.0).await => *rule = SlotRule::Ordered,
                 _ => return Ok(inserted),
             }
             // It only stands in line for now. Its record's own rule decides after the commit.
@@ -98,8 +99,13 @@ impl<T: Task> Submit<T> {
     }
 }
 
-/// One that can't be found is the transaction's own.
-async fn may_have_ended(node: &Arc<Node>, id: TaskId) -> bool {
-    let found = node.on_services(|node| async move { Ok(node.chain.locate(id).await?) }).await;
-    found.map_or(true, |found| found.is_some_and(|(_, record)| record.turn == Turn::NoSlot))
+/// One that others can't see is either the transaction's own, or gone.
+async fn may_have_ended(node: &Arc<Node>, id: TaskId, transaction: i64) -> bool {
+    let asking = |node: Arc<Node>| async move {
+        Ok(match node.chain.locate(id).await? {
+            Some((_, record)) => record.turn == Turn::NoSlot,
+            None => !admin::first_store(&node.chain)?.is_uncommitted(id, transaction).await?,
+        })
+    };
+    node.on_services(asking).await.unwrap_or(true)
 }

@@ -125,7 +125,7 @@ async fn attend(tier: &Tier, task: &Recurring, survey: &Survey, missed: Missed) 
     };
     let outcome = tier.committer.request(Write::Insert(insert), 0).await.ok()?.outcome;
     if let Outcome::Duplicate(unfinished) = outcome {
-        end_backoff(tier, unfinished, tick).await;
+        end_backoff(tier, unfinished, schedule.latest(last, now)?).await;
     }
     let has_fired = matches!(outcome, Outcome::Inserted { .. } | Outcome::Exists { .. });
     has_fired.then_some(Passed { has_fired, wait })

@@ -1,5 +1,6 @@
 //! Gives tasks from outside their key, their priority and their slot, before they run.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -28,15 +29,18 @@ pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
     }
 }
 
-/// A batch of each lane. The replayer's next survey asks for the next pass.
+/// A batch of each name. The replayer's next survey asks for the next pass.
 async fn pass(node: &Arc<Node>, tier: &Tier) -> Result<(), StoreError> {
     let survey = tier.survey().await?;
-    let mut names_taken = Vec::new();
+    let mut by_name = BTreeMap::<_, (_, Vec<_>)>::new();
     for lane in survey.lanes.iter().map(|it| &it.lane) {
-        let Duty::Prepare(entry) = node.duty(tier, lane) else { continue };
-        if names_taken.contains(&&lane.name) || take_turn(node, tier, &survey, lane).await? {
-            names_taken.push(&lane.name);
-            prepare_some(node, tier, entry, lane).await?;
+        if let Duty::Prepare(entry) = node.duty(tier, lane) {
+            by_name.entry(&lane.name).or_insert((entry, Vec::new())).1.push(lane);
+        }
+    }
+    for (name, (entry, lanes)) in by_name {
+        if take_turn(node, tier, &survey, name).await? {
+            prepare_some(node, tier, entry, &lanes).await?;
         }
     }
     Ok(())
@@ -47,9 +51,9 @@ async fn take_turn(
     node: &Node,
     tier: &Tier,
     survey: &Survey,
-    lane: &Lane,
+    name: &str,
 ) -> Result<bool, StoreError> {
-    let mut cell = Stored::<Preparer>::read(survey, &lane.name);
+    let mut cell = Stored::<Preparer>::read(survey, name);
     let (now, until) = (survey.now, survey.now.plus(super::POLL * 4).as_millis());
     if cell.value.node != node.id.0 && (now.as_millis()..=until).contains(&cell.value.until) {
         return Ok(false);
@@ -58,17 +62,29 @@ async fn take_turn(
     Ok(matches!(tier.committer.request(Write::Cell(swap), 0).await?.outcome, Outcome::Done))
 }
 
+/// The first tasks of all these lanes, as one line.
+async fn heads(tier: &Tier, lanes: &[&Lane]) -> Result<Vec<Record>, StoreError> {
+    let mut heads = Vec::new();
+    for &lane in lanes {
+        heads.extend(tier.find(Query::new(Filter::Lane(lane.clone()), BATCH), 0).await?.records);
+    }
+    // Stable, because Redis has no row numbers, and its lanes are in order.
+    heads.sort_by_key(|record| (record.due_at, record.row));
+    heads.truncate(BATCH);
+    Ok(heads)
+}
+
 async fn prepare_some(
     node: &Arc<Node>,
     tier: &Tier,
     entry: &'static Entry,
-    lane: &Lane,
+    lanes: &[&Lane],
 ) -> Result<(), StoreError> {
-    let heads = tier.find(Query::new(Filter::Lane(lane.clone()), BATCH), 0).await?.records;
+    let heads = heads(tier, lanes).await?;
     for (ids, bytes) in in_groups(heads.iter().map(|it| (it.id, it.size())), tier.budget.bytes()) {
         let mut records = tier.whole(ids, bytes).await?;
-        if records.is_empty() {
-            return have_damage_set_aside(node, tier, lane).await;
+        if let (Some(first), true) = (heads.first(), records.is_empty()) {
+            return have_damage_set_aside(node, tier, &Lane::of(first)).await;
         }
         records.retain(|it| it.state.status == Status::Pending && it.state.unprepared);
         let sets = decide(node, records.into_iter().map(|it| (entry, it)).collect()).await;

@@ -73,11 +73,16 @@ impl Plan {
         most.min(allowed.unwrap_or(usize::MAX))
     }
 
+    /// In a test's runtime, no task has one.
+    fn rate_of(&self, due: &Due) -> Option<&Limiter> {
+        due.options.rate.and_then(|_| self.limiters.get(due.options.name))
+    }
+
     pub fn claimable(&self, admits_a_suspect: bool) -> Vec<Claimable> {
         let now = self.now();
         let claimable = |due: &Due| {
             let (queue, priority, has_a_rate) =
-                (due.queue, due.lane.priority, due.options.rate.is_some());
+                (due.queue, due.lane.priority, self.rate_of(due).is_some());
             let tasks = self.available(due, admits_a_suspect, now);
             (tasks > 0).then_some(Claimable { queue, priority, tasks, has_a_rate })
         };
@@ -95,22 +100,22 @@ impl Plan {
         let turn = |due: &Due| self.served.get(due.options.name).copied();
         let mut wanting: Vec<_> = (self.lanes.iter().filter(|due| due.queue == queue))
             .map(|due| (due, self.available(due, room.admits_a_suspect, now)))
-            .filter(|&(_, tasks)| tasks > 0)
+            .filter(|&(due, tasks)| tasks > 0 && (room.seats > 0 || self.rate_of(due).is_some()))
             .collect();
         let rank = |due: &Due| Reverse((due.is_suspect(), due.lane.priority));
         wanting.sort_by_key(|(due, _)| {
             (rank(due), due.is_suspect().then_some(due.lane.crashes), turn(due))
         });
 
-        // One take has a name's cell, and one has the suspect.
+        // One take has the suspect, and one has a name's cell.
+        let suspects = wanting.iter().take_while(|(due, _)| due.is_suspect()).count();
+        wanting.drain(suspects.min(1)..suspects);
         let mut limited = Vec::new();
         wanting.retain(|(due, _)| {
             let is_first = !limited.contains(&due.options.name);
             limited.extend(due.options.is_limited().then_some(due.options.name));
             is_first
         });
-        let suspects = wanting.iter().take_while(|(due, _)| due.is_suspect()).count();
-        wanting.drain(suspects.min(1)..suspects);
 
         let (mut seats, mut workers) = (room.seats.min(CLAIM_TASKS), room.free_workers);
         let (mut soon_free, mut chosen, mut with_a_rate) = (room.soon_free, Vec::new(), 0);
@@ -121,8 +126,8 @@ impl Plan {
                 for (index, &(due, tasks)) in equals.iter().enumerate() {
                     let share = if is_fair { seats.div_ceil(equals.len() - index) } else { seats };
                     let wanted = tasks - limits[index];
-                    let more = match self.limiters.get(due.options.name) {
-                        Some(limiter) if due.options.rate.is_some() => {
+                    let more = match self.rate_of(due) {
+                        Some(limiter) => {
                             // A start that is missed is lost, which only a high rate can afford.
                             let at_risk = if limiter.has_a_burst() { soon_free } else { 0 };
                             let more =
