@@ -10,6 +10,7 @@ mod pace;
 mod queue;
 mod waiting;
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,8 @@ pub(crate) struct Pool {
     changed: Notify,
     /// For each tier's replayer.
     pub room_freed: Vec<Notify>,
+    /// By tier: the due tasks from outside, which will be claimable once they are prepared.
+    pub unprepared: Vec<AtomicUsize>,
     /// For the service that finds borrowers.
     pub may_lend: Notify,
 }
@@ -93,6 +96,7 @@ impl Pool {
             queues: queues.iter().map(|&(name, _)| name).collect(),
             changed: Notify::new(),
             room_freed: (0..tiers).map(|_| Notify::new()).collect(),
+            unprepared: (0..tiers).map(|_| AtomicUsize::new(0)).collect(),
             may_lend: Notify::new(),
         })
     }
@@ -211,7 +215,7 @@ impl Pool {
     /// How many more tasks a store may be given, if all in it are to start soon: it holds what would
     /// fill the pool once. While it has half of that, none, so that they come in batches.
     pub fn appetite(&self, tier: usize) -> usize {
-        let (mut stored, mut size) = (0_usize, 0_usize);
+        let (mut stored, mut size) = (self.unprepared[tier].load(Ordering::Relaxed), 0_usize);
         for queue in &mut lock(&self.books).queues {
             stored = stored.saturating_add(queue.backlog.in_tier(tier));
             size = size.saturating_add(queue.size());

@@ -132,7 +132,7 @@ impl<D: Dialect> Session<'_, D> {
                 Place::InLine => row.block(),
                 Place::Holder => {}
             }
-            places.insert(insert.id, (index, insert));
+            places.insert(row.id, (index, insert));
             rows.push(row);
         }
         if !rows.is_empty() {

@@ -128,10 +128,13 @@ impl Replayer<'_> {
         window.advance(survey.now);
         self.plan.start_over(survey.now);
 
-        let (mut wait, mut has_a_backlog) = (POLL, false);
+        let (mut wait, mut has_a_backlog, mut unprepared) = (POLL, false, 0_usize);
         for found in std::mem::take(&mut survey.lanes) {
             match node.duty(tier, &found.lane) {
-                Duty::Prepare(_) => node.unprepared_seen[tier.position].notify_one(),
+                Duty::Prepare(_) => {
+                    unprepared = unprepared.saturating_add(plan::due_tasks(&found));
+                    node.unprepared_seen[tier.position].notify_one();
+                }
                 Duty::Run { .. } if found.due == 0 => {
                     wait =
                         wait.min(found.first_due.since(survey.now).max(Duration::from_millis(1)));
@@ -149,6 +152,7 @@ impl Replayer<'_> {
                 _ => {}
             }
         }
+        node.pool.unprepared[tier.position].store(unprepared, Ordering::Relaxed);
         if !has_a_backlog {
             window.close();
         }

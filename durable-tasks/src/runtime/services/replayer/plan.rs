@@ -16,6 +16,10 @@ const CLAIM_TASKS: usize = 1000;
 /// Stands for a count that the survey stopped short of. It never runs down to zero.
 const ENDLESS: usize = 1 << 30;
 
+pub(super) fn due_tasks(found: &LaneSurvey) -> usize {
+    if found.due < LaneSurvey::MANY { found.due } else { ENDLESS }
+}
+
 #[derive(Default)]
 pub(super) struct Plan {
     /// The lanes that had due tasks at the last survey.
@@ -51,13 +55,12 @@ impl Plan {
 
     pub fn add(
         &mut self,
-        LaneSurvey { lane, due, .. }: LaneSurvey,
+        found: LaneSurvey,
         options: &'static Options,
         queue: usize,
         limiter: Option<Limiter>,
     ) {
-        let left = if due < LaneSurvey::MANY { due } else { ENDLESS };
-        self.lanes.push(Due { lane, options, queue, left });
+        self.lanes.push(Due { left: due_tasks(&found), lane: found.lane, options, queue });
         self.limiters.extend(limiter.map(|limiter| (options.name, limiter)));
     }
 
