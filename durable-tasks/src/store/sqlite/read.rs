@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use rusqlite::types::{ToSqlOutput, ValueRef};
 use rusqlite::{Connection, OptionalExtension, Params};
 
 use super::error::Result;
@@ -34,9 +33,7 @@ fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<L
     // The name stays raw, so that one that isn't UTF-8 can't send the walk in a circle.
     let (mut raw_name, mut priority, mut crashes, mut unprepared) = (Vec::new(), i8::MIN, 0, false);
     loop {
-        // As text: a cast in the statement would end the seek at that column.
-        let name = ToSqlOutput::Borrowed(ValueRef::Text(&raw_name));
-        let from = (&scope.namespace, name, priority, crashes, unprepared);
+        let from = (&scope.namespace, &raw_name, priority, crashes, unprepared);
         let found = next_lane.query_row(from, |row| {
             let name = row.get_ref(0)?;
             let (priority, crashes, unprepared) = (row.get(1)?, row.get(2)?, row.get(3)?);

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::Offset;
 use rusqlite::Row;
-use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::types::{Value, ValueRef};
 
 use crate::record::{
     KeyRule, Name, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, Turn,
@@ -103,8 +103,8 @@ fn bytes(value: ValueRef<'_>) -> Option<Bytes> {
 }
 
 /// JSON is stored as text, so that the shell shows it and its JSON functions work on it.
-pub(super) fn text_or_blob(bytes: &[u8]) -> ToSqlOutput<'_> {
-    std::str::from_utf8(bytes).map_or(bytes.into(), Into::into)
+pub(super) fn text_or_blob(bytes: &[u8]) -> Value {
+    String::from_utf8(bytes.to_vec()).map_or_else(|error| error.into_bytes().into(), Value::Text)
 }
 
 pub(super) fn count(number: impl TryInto<i64>) -> i64 {
