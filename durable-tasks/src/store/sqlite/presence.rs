@@ -22,7 +22,8 @@ impl Presence {
         fs::create_dir_all(&folder)?;
 
         // Locked before it has its name, so that nobody takes a starting node for a dead one.
-        let unnamed = folder.join(format!("{node}.new"));
+        // Not named after the node: given two URLs for one file, it would wait for its own lock.
+        let unnamed = folder.join(format!("{}.new", NodeId::random()));
         let own_file = File::create(&unnamed)?;
         own_file.lock()?;
         fs::rename(unnamed, folder.join(node.to_string()))?;
