@@ -7,25 +7,9 @@ use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
+use support::programs::program as example;
 use support::server::signal;
 use support::{Backend, assert_mentions, on_each_store};
-
-/// Cargo replaces itself with the example, so signals reach the example.
-fn example(name: &str) -> Command {
-    let mut command = Command::new(env!("CARGO"));
-    command.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
-    // With this package's variables set, Cargo would build some dependencies again.
-    for (variable, _) in std::env::vars_os() {
-        if ["CARGO_PKG_", "CARGO_MANIFEST_"]
-            .iter()
-            .any(|it| variable.to_string_lossy().starts_with(it))
-        {
-            command.env_remove(variable);
-        }
-    }
-    command.args(["run", "--quiet", "--locked", "--example", name, "--"]);
-    command
-}
 
 fn output_of(command: &mut Command) -> String {
     let output = command.output().unwrap();

@@ -5,11 +5,15 @@
 #[path = "flow/tasks.rs"]
 mod flow_tasks;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use durable_tasks::store::{StoreError, Write};
 use durable_tasks::{Context, Durability, Runtime, durable_task};
+use opentelemetry::context::FutureExt;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry_sdk::propagation::TraceContextPropagator;
 use support::Probe;
 use support::fleet::{Launch, Order, Step, Work};
 use support::ledger::{Event, LedgerWriter};
@@ -141,6 +145,11 @@ async fn carry_out(order: Order, tasks: &Runtime, ledger: &LedgerWriter) -> anyh
                 });
             }
             all.join_all().await;
+        }
+        Order::SubmitInTrace(parent, state) => {
+            let headers = [("traceparent".to_owned(), parent), ("tracestate".to_owned(), state)];
+            let trace = TraceContextPropagator::new().extract(&HashMap::from(headers));
+            tasks.submit(support::probe::double(0)).with_context(trace).await?;
         }
         Order::Idle => tasks.idle().await,
         Order::Shutdown => drop(tasks.shutdown().await?),

@@ -77,7 +77,7 @@ async fn expired_leases_and_due_tasks_by_the_20000_drain_in_bounded_batches(back
         let tasks = |write: &Write| match write {
             Write::Claim(claim) => claim.takes.iter().map(|take| take.limit).sum(),
             // They have a share of their own in each batch.
-            Write::Renew(..) | Write::Heartbeat => 0,
+            Write::Renew(..) | Write::Heartbeat | Write::Report(..) => 0,
             _ => 1,
         };
         let mut largest = seen.lock().unwrap();

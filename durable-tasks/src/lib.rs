@@ -33,12 +33,14 @@
 //! | Do that from a program without the tasks' code | [`admin`] |
 //! | Checkpoint a long task, and report its progress | [`Context`] |
 //! | Hear of outages and failures | [`alert`] |
+//! | Answer liveness and readiness probes | [`Runtime::health`] |
 //! | Test tasks, and the code that submits them | [`testing`] |
 //! | Write a store or a broker of your own | [`store`], [`broker`] |
 //!
 //! The Cargo features `sqlite`, `redis`, `postgres` and `mysql` each bring one store; the first two
 //! are on by default. `kafka` and `rocketmq` each bring one broker, and `alerts` brings the sinks
-//! that send alerts over HTTP.
+//! that send alerts over HTTP. `dashboard` brings the module of that name, `cli` the `durable-tasks`
+//! command, and `opentelemetry` stores the submitter's trace context with each task.
 
 #![warn(missing_docs)]
 // The RocketMQ client's futures nest too deeply for the default.
@@ -49,9 +51,12 @@ pub mod alert;
 pub mod broker;
 mod chain;
 mod compression;
+#[cfg(feature = "dashboard")]
+pub mod dashboard;
 mod error;
 mod flow;
 mod lifecycle;
+mod meters;
 mod record;
 mod registry;
 mod runtime;
@@ -123,9 +128,10 @@ pub use durable_tasks_macros::durable_task;
 pub use crate::admin::{Stats, TaskFilter, TaskPage, TaskRecord};
 pub use crate::alert::{Alert, AlertKind};
 pub use crate::error::Error;
-pub use crate::record::{ParseTaskIdError, Progress, Status, TaskId};
+pub use crate::record::{ParseStatusError, ParseTaskIdError, Progress, Status, TaskId};
 pub use crate::runtime::{
-    Builder, CheckpointError, Context, Decision, Durability, Next, Placement, Rejected, RunOutcome,
-    Runtime, ShutdownReport, Submit, SubmitError, SubmitErrorKind, TaskError, TaskHandle,
+    Builder, CheckpointError, Context, Decision, Durability, Health, Next, Placement, Rejected,
+    RunOutcome, Runtime, ShutdownReport, Submit, SubmitError, SubmitErrorKind, TaskError,
+    TaskHandle,
 };
 pub use crate::task::{Retry, Task};

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::record::{Record, State, Status, When};
+use crate::record::{Record, State, Status, TaskId, When};
 use crate::task::{Options, Retry};
 
 /// After this many crashes, a task runs as the only such suspect on its node.
@@ -50,12 +50,7 @@ pub(crate) fn after_run(held: &State, options: &Options, ending: Ending, jitter:
             let state = State { crashes, output, ..held.with_status(Status::Success) };
             return Next { state, due: None };
         }
-        Ending::Released => {
-            return Next {
-                state: State { crashes, ..held.with_status(Status::Pending) },
-                due: None,
-            };
-        }
+        Ending::Released => return Next { state: after_release(held), due: None },
         Ending::Failed { reason, retry } => (reason, retry),
     };
 
@@ -76,6 +71,11 @@ pub(crate) fn after_run(held: &State, options: &Options, ending: Ending, jitter:
         state.status = Status::Failed;
     }
     Next { state, due: wait.map(When::delayed) }
+}
+
+/// The state of a task that is given back through no fault of its own.
+pub(crate) fn after_release(held: &State) -> State {
+    State { crashes: held.crashes.min(ALONE_AFTER), ..held.with_status(Status::Pending) }
 }
 
 /// The state to store just before a task runs alone. It counts the last crash ahead of time, which
@@ -113,6 +113,12 @@ pub(crate) fn after_cancel(state: &State) -> State {
     State { crashes, output: None, ..state.with_status(Status::Cancelled) }
 }
 
+/// The state of a `unique` task from outside whose key `first` has.
+pub(crate) fn after_duplicate(state: &State, first: TaskId) -> State {
+    let last_error = Some(format!("it is a duplicate of task {first}").into());
+    State { last_error, ..after_cancel(state) }
+}
+
 /// Whether a task that is being forwarded has got further than the copy in the store that it is
 /// going to. Such a twin comes of a write whose outcome was unknown, or of a forwarder's crash.
 pub(crate) fn is_ahead_of_twin(forwarded: &Record, twin: &Record) -> bool {
@@ -139,7 +145,7 @@ fn backoff((first, longest): (Duration, Duration), failures: u32, jitter: f64) -
 }
 
 /// Error text that every store can hold: bounded, and without NUL.
-fn storable(reason: &str) -> Arc<str> {
+pub(crate) fn storable(reason: &str) -> Arc<str> {
     let mut text = String::new();
     for character in reason.chars() {
         let character = if character == '\0' { char::REPLACEMENT_CHARACTER } else { character };

@@ -118,7 +118,12 @@ impl Backend {
     }
 
     pub fn identity(&self) -> Identity {
-        Identity { namespace: self.namespace.clone(), node: NodeId::random(), may_migrate: true }
+        Identity {
+            namespace: self.namespace.clone(),
+            node: NodeId::random(),
+            may_migrate: true,
+            is_a_visitor: false,
+        }
     }
 
     /// The store itself, opened as a node of its own.

@@ -62,6 +62,8 @@ pub enum Order {
     },
     /// Submits tasks that leave no line in the ledger.
     Flood(u64),
+    /// Submits `double(0)` from within the trace that has this `traceparent` and `tracestate`.
+    SubmitInTrace(String, String),
     /// Blocks every thread of the application's Tokio runtime.
     BlockThreads(Duration),
     Idle,

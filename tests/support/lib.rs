@@ -4,6 +4,7 @@
 #![recursion_limit = "256"]
 
 pub mod backend;
+pub mod browser;
 pub mod certificates;
 #[cfg(doctest)]
 mod docs;
@@ -12,6 +13,7 @@ pub mod inbox;
 pub mod ledger;
 pub mod log;
 pub mod probe;
+pub mod programs;
 pub mod proxy;
 pub mod server;
 pub mod sql;
@@ -211,6 +213,14 @@ macro_rules! on_postgres {
 macro_rules! on_mysql {
     ($test:ident) => {
         $crate::with_servers!($test { mysql => super::$test() });
+    };
+}
+
+/// Makes a test out of an `async fn(Browser)`.
+#[macro_export]
+macro_rules! in_a_browser {
+    ($test:ident) => {
+        $crate::with_servers!($test { chromium => super::$test($crate::browser::Browser::open().await) });
     };
 }
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use durable_tasks::broker::{self, Broker, Delivery, Partition, Portion, Role, Topic};
 use durable_tasks::store::{
-    self, Bytes, Count, Identity, Outcome, Page, Query, Store, StoreError, Survey, Timestamp,
-    Write, async_trait,
+    self, Bytes, Count, Identity, Outcome, Page, Query, Report, Store, StoreError, Survey,
+    Timestamp, Write, async_trait,
 };
 
 pub struct Tap<F> {
@@ -58,6 +58,10 @@ where
 
     async fn counts(&self) -> Result<Vec<Count>, StoreError> {
         self.inner.counts().await
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, StoreError> {
+        self.inner.reports().await
     }
 
     async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {

@@ -1,10 +1,18 @@
-//! A loopback HTTP server that keeps what is posted to it.
+//! An HTTP client, and a loopback server that keeps what is posted to it.
 
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::Value;
+
+/// It follows no redirect, and trusts no certificate: the tests speak plain HTTP.
+pub fn client() -> reqwest::Client {
+    #[allow(deprecated, reason = "no TLS is spoken, but the client must have a provider")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    builder.redirect(reqwest::redirect::Policy::none()).build().unwrap()
+}
 
 #[derive(Clone)]
 pub struct Request {

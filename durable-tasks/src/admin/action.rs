@@ -5,15 +5,26 @@ use crate::record::{Record, Status, Timestamp, Turn, When};
 use crate::store::{Set, SlotChange, Write};
 use crate::{flow, lifecycle};
 
+/// A change that can be made to stored tasks.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Action {
+pub enum Action {
+    /// As by [`Admin::retry`](super::Admin::retry).
     Retry,
+    /// As by [`Admin::run_now`](super::Admin::run_now).
     RunNow,
+    /// As by [`Admin::cancel`](super::Admin::cancel).
     Cancel,
+    /// As by [`Admin::delete`](super::Admin::delete).
     Delete,
 }
 
 impl Action {
+    /// Whether it can be made to a task with this status.
+    #[must_use]
+    pub fn applies_to(self, status: Status) -> bool {
+        self.statuses().contains(&status)
+    }
+
     /// In the order in which tasks pass through them, so that one that moves on is still found.
     pub(super) fn statuses(self) -> &'static [Status] {
         match self {

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 
 use super::filter::Selection;
 use super::{Action, TaskFilter};
-use crate::chain::{Chain, Landed, Tier, in_groups};
+use crate::chain::{Chain, Landed, Tier};
 use crate::error::Error;
 use crate::record::{Record, Status, TaskId, Timestamp, Turn};
 use crate::store::{Filter, Outcome, Query};
@@ -78,11 +78,13 @@ impl Change<'_> {
     }
 
     async fn many(&self, tier: &Tier, filter: &TaskFilter, sweep: &mut Sweep) -> Result<(), Error> {
-        let began = tier.survey().await?.now;
+        let now = tier.survey().await?.now;
+        let began = filter.as_of.map_or(now, |as_of| as_of.min(now));
         let removes = matches!(self.action, Action::Cancel | Action::Delete);
+        let follows_its_task = removes && !filter.status.is_some_and(Status::has_ended);
         // Otherwise a task that fails again at once would be run again without end.
         let is_meant = |record: &Record| {
-            (if removes { record.created_at } else { record.updated_at }) <= began
+            (if follows_its_task { record.created_at } else { record.updated_at }) <= began
                 && filter.matches(record)
                 && self.action.statuses().contains(&record.state.status)
         };
@@ -96,7 +98,7 @@ impl Change<'_> {
                     let mut page = tier.find(query.clone(), 0).await?;
                     page.records
                         .retain(|it| is_meant(it) && !(spares_heads && it.turn == Turn::Holder));
-                    self.batch(tier, page.records, began, &is_meant, sweep).await?;
+                    self.batch(tier, page.records, now, &is_meant, sweep).await?;
                     query.after = page.next;
                     if query.after.is_none() {
                         break;
@@ -180,8 +182,8 @@ impl Change<'_> {
         while !ids.is_empty() && started.elapsed() < PATIENCE {
             tokio::time::sleep((started.elapsed() / 8).max(Duration::from_millis(2))).await;
             let mut running = Vec::new();
-            for (ids, _) in in_groups(ids.into_iter().map(|id| (id, 1)), BATCH) {
-                let found = self.chain.find(&ids, false).await.records.into_values();
+            for ids in ids.chunks(BATCH) {
+                let found = self.chain.find(ids, false).await.records.into_values();
                 running.extend(
                     found.filter(|it| it.1.state.status == Status::Running).map(|it| it.1.id),
                 );

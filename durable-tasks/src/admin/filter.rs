@@ -1,9 +1,15 @@
 //! Saying which tasks are meant.
 
+use std::fmt;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 
 use super::TaskRecord;
-use crate::record::{DEAD_LETTER_NOTE, Record, Status, TaskId};
+use crate::error::Error;
+use crate::record::{DEAD_LETTER_NOTE, Record, Status, TaskId, Timestamp};
 use crate::store::Filter;
 
 /// Stored tasks, by name, key and status. What isn't given matches all.
@@ -17,9 +23,11 @@ use crate::store::Filter;
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct TaskFilter {
-    name: Option<String>,
-    key: Option<String>,
-    status: Option<Status>,
+    pub(super) name: Option<String>,
+    pub(super) key: Option<String>,
+    pub(super) status: Option<Status>,
+    pub(super) outlines: bool,
+    pub(super) as_of: Option<Timestamp>,
     pub(crate) limit: Option<usize>,
     pub(super) after: Option<Cursor>,
 }
@@ -54,6 +62,17 @@ impl TaskFilter {
     /// For a list: goes on from [`TaskPage::next`] of the same filter.
     pub fn after(self, cursor: Cursor) -> Self {
         Self { after: Some(cursor), ..self }
+    }
+
+    /// For a list: leaves each task's `payload` empty and its `output` out, which is quicker.
+    pub fn outlines(self) -> Self {
+        Self { outlines: true, ..self }
+    }
+
+    /// For a change: spares the tasks that have come to match since this time on the store's clock,
+    /// such as [`Preview::as_of`](super::Preview::as_of).
+    pub fn as_of(self, time: SystemTime) -> Self {
+        Self { as_of: Some(Timestamp::not_before(time)), ..self }
     }
 
     pub(crate) fn covers(&self, name: &str, key: Option<&str>, status: Status) -> bool {
@@ -91,12 +110,36 @@ pub struct TaskPage {
     pub next: Option<Cursor>,
 }
 
-/// Where a list goes on.
+/// Where a list goes on. It prints as text that is safe in a URL, and reads from that.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Cursor {
     /// Counts through the sources of each store in turn.
     pub(super) source: usize,
     pub(super) within: Option<Bytes>,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let within = BASE64_URL_SAFE_NO_PAD.encode(self.within.as_deref().unwrap_or_default());
+        write!(f, "{}.{within}", self.source)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let read = || {
+            let (source, within) = text.trim().split_once('.')?;
+            let within = Bytes::from(BASE64_URL_SAFE_NO_PAD.decode(within).ok()?);
+            Some(Self {
+                source: source.parse().ok()?,
+                within: Some(within).filter(|it| !it.is_empty()),
+            })
+        };
+        read()
+            .ok_or_else(|| Error::Invalid("that isn't a cursor; start from the first page".into()))
+    }
 }
 
 /// What a change is for: a [`TaskId`] or a [`TaskFilter`].

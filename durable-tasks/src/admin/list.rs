@@ -33,10 +33,15 @@ pub(crate) async fn list(
         let mut page = tier.find(query(asked), 0).await?;
         let matches = page.records.iter().filter(|it| filter.matches(it));
         let (matches, left) = (Vec::from_iter(matches), limit - tasks.len());
-        let mut last = None;
-        'full: for (ids, size) in
-            in_groups(matches.iter().take(left).map(|it| (it.id, it.size())), tier.budget.bytes())
-        {
+        let (wanted, mut last) = (matches.iter().take(left), None);
+        let groups = if filter.outlines {
+            tasks.extend(wanted.clone().map(|&record| TaskRecord::outline(record.clone())));
+            last = wanted.clone().next_back().map(|record| record.id);
+            Vec::new()
+        } else {
+            in_groups(wanted.map(|it| (it.id, it.size())), tier.budget.bytes())
+        };
+        'full: for (ids, size) in groups {
             last = ids.last().copied();
             for record in tier.whole(ids, size).await?.into_iter().filter(|it| filter.matches(it)) {
                 let (id, task) = (record.id, TaskRecord::new(record, max_payload));

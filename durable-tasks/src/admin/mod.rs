@@ -12,91 +12,61 @@
 //! ```
 
 mod action;
+mod builder;
 mod change;
+mod export;
 mod filter;
+mod import;
+mod json;
 mod list;
+mod nodes;
+mod overview;
 mod pause;
+mod preview;
 mod report;
+mod submit;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
-pub(crate) use self::action::Action;
+pub use self::action::Action;
+pub use self::builder::AdminBuilder;
 pub(crate) use self::change::{Change, PATIENCE};
+pub use self::export::Export;
 pub(crate) use self::filter::Selection;
 pub use self::filter::{Cursor, Selector, TaskFilter, TaskPage};
+pub use self::import::Imported;
 pub(crate) use self::list::list;
+pub use self::nodes::{NodeInfo, QueueUsage, TierHealth, Totals};
+pub(crate) use self::nodes::{REPORT_KEPT_FOR, REPORT_PERIOD};
+pub use self::overview::{CronSchedule, Overview};
 pub(crate) use self::pause::{HEARD_WITHIN, first_store, paused, set_paused};
+pub use self::preview::Preview;
 pub use self::report::{Stats, TaskRecord};
-use crate::chain::{Backend, Chain};
+pub use self::submit::NewTask;
+use crate::chain::{Chain, Tier};
 use crate::compression::LARGEST;
 use crate::error::Error;
-use crate::record::{DEFAULT_NAMESPACE, NodeId, TaskId, check_namespace};
-use crate::store::{self, Identity, Store, StoreError};
+use crate::record::{Record, TaskId};
 
-/// The controls of one namespace in one store. It runs no task, and never creates or migrates a
-/// store. Clones are cheap.
+/// The controls of one namespace: in one store, or from [`Runtime::admin`](crate::Runtime::admin),
+/// in that node's stores. It runs no task. Clones are cheap.
 ///
 /// # Cancel safety
 ///
-/// If the future of a change is dropped, the tasks that it has reached stay changed, each in full.
+/// If the future of a change, a submit or an import is dropped, each task that it has reached is
+/// changed or added in full. Dropping any other changes nothing.
 #[derive(Clone)]
 pub struct Admin {
     chain: Arc<Chain>,
-    _committer: Arc<JoinSet<()>>,
-}
-
-/// Sets an [`Admin`] up.
-#[must_use = "a builder does nothing until you call open()"]
-pub struct AdminBuilder {
-    store: Result<Box<dyn Store>, StoreError>,
-    namespace: String,
-    timeout: Duration,
-}
-
-impl AdminBuilder {
-    /// The URL of the store, as the nodes have it.
-    pub fn store(self, url: impl AsRef<str>) -> Self {
-        Self { store: store::from_url(url.as_ref()), ..self }
-    }
-
-    /// A [`Store`] of your own, in place of a URL.
-    pub fn custom_store(self, store: impl Store) -> Self {
-        Self { store: Ok(Box::new(store)), ..self }
-    }
-
-    /// `"default"` by default.
-    pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), ..self }
-    }
-
-    /// How long a silent store is waited for. 10 s by default, since a count may read many rows.
-    pub fn store_timeout(self, timeout: Duration) -> Self {
-        Self {
-            timeout: timeout.clamp(Duration::from_millis(1), Duration::from_secs(86_400)),
-            ..self
-        }
-    }
-
-    /// Connects. It needs a Tokio runtime that has its timer and its I/O enabled.
-    ///
-    /// # Errors
-    ///
-    /// If a setting is wrong, or the store is out of reach or has never been set up by a node.
-    pub async fn open(self) -> Result<Admin, Error> {
-        let Self { store, namespace, timeout } = self;
-        check_namespace(&namespace).map_err(Error::Setup)?;
-        let identity = Identity { namespace, node: NodeId::random(), may_migrate: false };
-        let chain = Chain::open(vec![Backend::Store(store?, identity)], timeout).await?;
-        let mut committer = JoinSet::new();
-        for tier in chain.tiers.iter().map(Arc::clone) {
-            committer.spawn(async move { tier.commit_forever().await });
-        }
-        Ok(Admin { chain, _committer: Arc::new(committer) })
-    }
+    namespace: Arc<str>,
+    /// The thread that drives a node's connections, if they are a node's.
+    services: Option<Handle>,
+    /// Keeps the committers running.
+    _owner: Arc<dyn Send + Sync>,
 }
 
 impl Admin {
@@ -111,10 +81,28 @@ impl Admin {
 
     /// Begins to set one up.
     pub fn builder() -> AdminBuilder {
-        let none =
-            StoreError::misconfigured("no store was given; add .store(\"sqlite://tasks.db\")");
-        let namespace = DEFAULT_NAMESPACE.to_owned();
-        AdminBuilder { store: Err(none), namespace, timeout: Duration::from_secs(10) }
+        AdminBuilder::new()
+    }
+
+    pub(crate) fn new(
+        chain: Arc<Chain>,
+        namespace: &str,
+        services: Option<Handle>,
+        owner: impl Send + Sync + 'static,
+    ) -> Self {
+        Self { chain, namespace: namespace.into(), services, _owner: Arc::new(owner) }
+    }
+
+    /// The namespace that it sees.
+    #[must_use]
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The URLs of its stores, without credentials.
+    #[must_use]
+    pub fn stores(&self) -> Vec<&str> {
+        self.chain.stores.iter().map(|store| store.label()).collect()
     }
 
     /// The record of a task, if the store has it.
@@ -123,7 +111,8 @@ impl Admin {
     ///
     /// If the store can't be read.
     pub async fn get(&self, id: TaskId) -> Result<Option<TaskRecord>, Error> {
-        Ok(self.chain.record(id).await?.map(|record| TaskRecord::new(record, LARGEST)))
+        let found = self.with_chain(|chain| async move { Ok(chain.record(id).await?) }).await?;
+        Ok(found.map(|record| TaskRecord::new(record, LARGEST)))
     }
 
     /// One page of the tasks that match.
@@ -132,7 +121,7 @@ impl Admin {
     ///
     /// If the store can't be read.
     pub async fn list(&self, filter: TaskFilter) -> Result<TaskPage, Error> {
-        Ok(list(&self.chain, &filter, LARGEST).await?)
+        self.with_chain(|chain| async move { Ok(list(&chain, &filter, LARGEST).await?) }).await
     }
 
     /// Counts the tasks.
@@ -141,7 +130,83 @@ impl Admin {
     ///
     /// If the store can't be read.
     pub async fn stats(&self) -> Result<Stats, Error> {
-        Ok(Stats::new(self.chain.counts().await?))
+        self.with_chain(|chain| async move { Ok(Stats::new(chain.counts().await?)) }).await
+    }
+
+    /// The nodes, the pauses, the cron schedules, and how late each name is. Its cost doesn't grow
+    /// with the number of tasks.
+    ///
+    /// # Errors
+    ///
+    /// If no store can be read.
+    pub async fn overview(&self) -> Result<Overview, Error> {
+        self.with_chain(|chain| async move { Ok(Overview::read(&chain).await?) }).await
+    }
+
+    /// Stores a task for whichever node knows its name. Only that node can tell whether the
+    /// arguments fit.
+    ///
+    /// # Errors
+    ///
+    /// If the name, the key or the JSON is wrong, or the first store doesn't take it.
+    pub async fn submit(&self, task: NewTask) -> Result<TaskId, Error> {
+        let insert = task.into_insert()?;
+        self.with_chain(|chain| async move { submit::submit(&chain, insert).await }).await
+    }
+
+    /// Reads out every task that matches. The filter's `limit` and cursor aren't used.
+    pub fn export(&self, filter: TaskFilter) -> Export {
+        Export::new(self.clone(), filter)
+    }
+
+    /// Adds tasks to the first store, in order, with their ids, states and times. A running task
+    /// becomes pending. It gives a result for each, which is [`Error::Invalid`] if no store could
+    /// hold that task.
+    ///
+    /// # Errors
+    ///
+    /// If it is a runtime's, and that has no store or has shut down.
+    pub async fn import(
+        &self,
+        tasks: Vec<TaskRecord>,
+    ) -> Result<Vec<Result<Imported, Error>>, Error> {
+        let inserts = tasks.into_iter().map(import::insert_for).collect();
+        self.with_chain(
+            |chain| async move { Ok(import::import(first_store(&chain)?, inserts).await) },
+        )
+        .await
+    }
+
+    /// Counts the tasks that a change would reach.
+    ///
+    /// # Errors
+    ///
+    /// If the store can't be read.
+    pub async fn preview(&self, action: Action, filter: TaskFilter) -> Result<Preview, Error> {
+        self.with_chain(|chain| async move { preview::preview(&chain, action, filter).await }).await
+    }
+
+    /// Makes any of the four changes below, and calls `on_change` for each task that it has changed.
+    /// That must not block.
+    ///
+    /// # Errors
+    ///
+    /// As for that change.
+    pub async fn apply<S: Selector>(
+        &self,
+        action: Action,
+        tasks: S,
+        on_change: impl Fn(TaskId) + Send + Sync + 'static,
+    ) -> Result<S::Output, Error> {
+        let selection = tasks.into_selection();
+        let changing = self.with_chain(|chain| async move {
+            let on_change = |tier: &Tier, record: &Record| {
+                tier.ask_for_survey();
+                on_change(record.id);
+            };
+            Change { chain: &chain, action, on_change: &on_change }.make(selection).await
+        });
+        changing.await.map(S::output)
     }
 
     /// Runs failed tasks again, as [`Runtime::retry`](crate::Runtime::retry) does.
@@ -150,7 +215,7 @@ impl Admin {
     ///
     /// As there.
     pub async fn retry<S: Selector>(&self, tasks: S) -> Result<S::Output, Error> {
-        self.change(Action::Retry, tasks).await
+        self.apply(Action::Retry, tasks, drop).await
     }
 
     /// Ends the wait of pending tasks, as [`Runtime::run_now`](crate::Runtime::run_now) does.
@@ -159,7 +224,7 @@ impl Admin {
     ///
     /// As there.
     pub async fn run_now<S: Selector>(&self, tasks: S) -> Result<S::Output, Error> {
-        self.change(Action::RunNow, tasks).await
+        self.apply(Action::RunNow, tasks, drop).await
     }
 
     /// Withdraws tasks, as [`Runtime::cancel`](crate::Runtime::cancel) does.
@@ -168,7 +233,7 @@ impl Admin {
     ///
     /// As there.
     pub async fn cancel<S: Selector>(&self, tasks: S) -> Result<S::Output, Error> {
-        self.change(Action::Cancel, tasks).await
+        self.apply(Action::Cancel, tasks, drop).await
     }
 
     /// Removes records, as [`Runtime::delete`](crate::Runtime::delete) does.
@@ -177,7 +242,7 @@ impl Admin {
     ///
     /// As there.
     pub async fn delete<S: Selector>(&self, tasks: S) -> Result<S::Output, Error> {
-        self.change(Action::Delete, tasks).await
+        self.apply(Action::Delete, tasks, drop).await
     }
 
     /// Starts no more tasks of this name, as [`Runtime::pause`](crate::Runtime::pause) does.
@@ -186,7 +251,7 @@ impl Admin {
     ///
     /// As there.
     pub async fn pause(&self, name: impl AsRef<str>) -> Result<(), Error> {
-        set_paused(&self.chain, name.as_ref(), true).await?;
+        self.set_paused(name.as_ref().to_owned(), true).await?;
         tokio::time::sleep(HEARD_WITHIN).await;
         Ok(())
     }
@@ -197,7 +262,7 @@ impl Admin {
     ///
     /// As there.
     pub async fn resume(&self, name: impl AsRef<str>) -> Result<(), Error> {
-        set_paused(&self.chain, name.as_ref(), false).await
+        self.set_paused(name.as_ref().to_owned(), false).await
     }
 
     /// The names that are paused, in order.
@@ -206,28 +271,36 @@ impl Admin {
     ///
     /// If the store can't be read.
     pub async fn paused(&self) -> Result<Vec<String>, Error> {
-        paused(&self.chain).await
+        self.with_chain(|chain| async move { paused(&chain).await }).await
     }
 
-    /// Lets go of the store's connections and files, for every clone.
+    /// Lets go of the store's connections and files, for every clone. A runtime's stay open.
     pub async fn close(self) {
-        self.chain.close().await;
+        if self.services.is_none() {
+            self.chain.close().await;
+        }
     }
 
-    async fn change<S: Selector>(&self, action: Action, tasks: S) -> Result<S::Output, Error> {
-        let change = Change { chain: &self.chain, action, on_change: &|_, _| {} };
-        change.make(tasks.into_selection()).await.map(S::output)
+    async fn set_paused(&self, name: String, paused: bool) -> Result<(), Error> {
+        self.with_chain(|chain| async move { set_paused(&chain, &name, paused).await }).await
+    }
+
+    async fn with_chain<T, F>(&self, work: impl FnOnce(Arc<Chain>) -> F) -> Result<T, Error>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+    {
+        let work = work(Arc::clone(&self.chain));
+        let Some(services) = &self.services else { return work.await };
+        // It ends the work if it is dropped.
+        let mut running = JoinSet::new();
+        running.spawn_on(work, services);
+        running.join_next().await.and_then(Result::ok).unwrap_or(Err(Error::ShutDown))
     }
 }
 
 impl fmt::Debug for Admin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Admin").field("stores", &self.chain.labels()).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for AdminBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("AdminBuilder").field("namespace", &self.namespace).finish_non_exhaustive()
     }
 }

@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::SystemTime;
 
+use bytes::Bytes;
+
 use crate::chain::Counts;
 use crate::compression;
-use crate::record::{DEAD_LETTER_NOTE, Progress, Record, Status, TaskId, Turn};
+use crate::record::{
+    DEAD_LETTER_NOTE, KeyRule, Progress, Record, Status, TaskId, TraceContext, Turn,
+};
 use crate::store::Count;
 
 /// A stored task, from [`Runtime::get`](crate::Runtime::get). Its `Debug` leaves out the payload
@@ -41,18 +45,36 @@ pub struct TaskRecord {
     pub output: Option<Vec<u8>>,
     /// When it was stored.
     pub created_at: SystemTime,
+    /// When its state last changed.
+    pub updated_at: SystemTime,
     /// When it is or was last due.
     pub due_at: SystemTime,
     /// When it succeeded, failed for good or was cancelled.
     pub finished_at: Option<SystemTime>,
+    /// The [`NodeInfo::id`](super::NodeInfo::id) of the node that has it, or had it last.
+    pub node: Option<i64>,
+    /// Its submitter's trace context.
+    pub trace: Option<TraceContext>,
+    pub(super) inner: Inner,
+}
+
+/// What only an export and an import need.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Inner {
+    pub row: Option<i64>,
+    pub bytes: usize,
+    pub is_an_outline: bool,
+    pub saved: Option<Bytes>,
+    pub unprepared: bool,
+    pub key_rule: Option<KeyRule>,
 }
 
 impl TaskRecord {
     pub(crate) fn new(record: Record, max_payload: usize) -> Self {
         let payload = compression::unpack_or_keep(&record.payload, max_payload).into_owned();
-        let state = record.state;
+        let (bytes, state) = (record.size(), record.state);
         let succeeded = state.status == Status::Success;
-        let finished = !matches!(state.status, Status::Pending | Status::Running);
+        let (output, saved) = if succeeded { (state.output, None) } else { (None, state.output) };
         Self {
             id: record.id,
             name: record.name.into_owned(),
@@ -65,11 +87,28 @@ impl TaskRecord {
             crashes: state.crashes.into(),
             last_error: state.last_error.as_deref().map(str::to_owned),
             payload,
-            output: succeeded.then(|| state.output.map_or_else(|| b"null".to_vec(), Vec::from)),
+            output: succeeded.then(|| output.map_or_else(|| b"null".to_vec(), Vec::from)),
             created_at: record.created_at.into(),
             due_at: record.due_at.into(),
-            finished_at: finished.then(|| record.updated_at.into()),
+            updated_at: record.updated_at.into(),
+            finished_at: state.status.has_ended().then(|| record.updated_at.into()),
+            node: record.owner.map(|node| node.0),
+            trace: state.trace,
+            inner: Inner {
+                row: record.row,
+                bytes,
+                is_an_outline: false,
+                saved,
+                unprepared: state.unprepared,
+                key_rule: state.key_rule,
+            },
         }
+    }
+
+    /// From a record that was read without its payload and its output.
+    pub(super) fn outline(record: Record) -> Self {
+        let task = Self::new(record, 0);
+        Self { output: None, inner: Inner { is_an_outline: true, ..task.inner }, ..task }
     }
 }
 
@@ -116,6 +155,16 @@ pub struct Stats {
 }
 
 impl Stats {
+    /// How many tasks have this status, and this name if one is given.
+    #[must_use]
+    pub fn count(&self, name: Option<&str>, status: Status) -> u64 {
+        let count = |by_status: &BTreeMap<Status, u64>| by_status.get(&status).map_or(0, |it| *it);
+        match name {
+            Some(name) => self.by_name.get(name).map_or(0, count),
+            None => self.by_name.values().map(count).sum(),
+        }
+    }
+
     pub(crate) fn new(Counts { stored, in_brokers, unreachable }: Counts) -> Self {
         let mut stats = Self { in_brokers, unreachable, ..Self::default() };
         for Count { name, status, tasks } in

@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::Delivery;
-use crate::record::{MAX_KEY_BYTES, MAX_NAME_BYTES, TaskId, Timestamp};
+use crate::record::{MAX_KEY_BYTES, MAX_NAME_BYTES, TaskId, Timestamp, TraceContext};
 
 /// The name of the failed record that keeps a message which isn't a task.
 pub(crate) const UNREADABLE: &str = "durable_tasks.unreadable_message";
@@ -31,6 +31,10 @@ pub(crate) struct Heading<'a> {
     pub task_attempts: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_error: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traceparent: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tracestate: Option<&'a str>,
 }
 
 impl Heading<'_> {
@@ -70,6 +74,7 @@ pub(crate) struct Submission {
     pub run_at: Option<Timestamp>,
     pub priority: Option<i8>,
     pub namespace: Option<String>,
+    pub trace: Option<TraceContext>,
 }
 
 impl Delivery {
@@ -111,6 +116,9 @@ impl Delivery {
         };
         let run_at = fields.value("taskRunAt", "a whole number of milliseconds since 1970")?;
         let namespace: Option<String> = fields.value("taskNamespace", "a string")?;
+        // A task is worth running without its trace.
+        let [parent, state] = ["traceparent", "tracestate"]
+            .map(|it| fields.text(it).ok().flatten().unwrap_or_default());
         // Some languages write a field that wasn't set as zero, or as the empty string.
         Ok(Some(Submission {
             id,
@@ -120,6 +128,7 @@ impl Delivery {
             priority: fields.value("taskPriority", "a whole number from -128 to 127")?,
             namespace: namespace.map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()),
             name,
+            trace: TraceContext::new(&parent, &state),
         }))
     }
 }
@@ -213,6 +222,8 @@ mod tests {
             task_priority: Some(-5),
             task_attempts: Some(3),
             task_error: Some("no"),
+            traceparent: Some("00-1-2-01"),
+            tracestate: Some("a=1, b=2"),
         };
         let expected = Submission {
             id: heading.task_id,
@@ -222,6 +233,7 @@ mod tests {
             run_at: Some(Timestamp::from_millis(1_800_000_000_000)),
             priority: Some(-5),
             namespace: Some("shop".to_owned()),
+            trace: TraceContext::from_text("00-1-2-01 a=1, b=2"),
         };
         assert_eq!(read(heading.write(Some(arguments.as_bytes()))), expected);
         assert!(heading.write(Some(b"{\xff")).ends_with("\"taskData\":\"{\u{fffd}\"}".as_bytes()));

@@ -69,7 +69,8 @@ impl Committer {
         reply: Box<dyn FnOnce(Answer) + Send>,
     ) {
         // A store that is down always has a heartbeat waiting.
-        let owed = (!matches!(write, Write::Heartbeat)).then(|| self.unanswered.add());
+        let owed =
+            (!matches!(write, Write::Heartbeat | Write::Report(..))).then(|| self.unanswered.add());
         let ticket = Ticket { weight, waiter, in_doubt: false, reply: Some(reply), owed };
         let mut shared = lock(&self.shared);
         shared.queue.push((write, ticket));

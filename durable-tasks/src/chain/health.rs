@@ -9,6 +9,8 @@ use crate::sync::lock;
 
 /// How long a store counts as short of room after it last refused a write for that.
 const SHORT_OF_ROOM_FOR: Duration = Duration::from_secs(60);
+/// How long it counts as full, unless it takes a task. A node that isn't ready is sent none to try.
+const FULL_FOR: Duration = Duration::from_secs(10);
 
 pub(crate) struct Health {
     store: String,
@@ -27,6 +29,7 @@ struct Condition {
     failed_writes: u64,
     last_error: Option<StoreError>,
     last_full: Option<Instant>,
+    has_inserted_since_full: bool,
     /// Why the breaker was last said to be open.
     tripped_for: Option<StoreErrorKind>,
 }
@@ -66,6 +69,15 @@ impl Health {
 
     pub fn is_short_of_room(&self) -> bool {
         lock(&self.condition).last_full.is_some_and(|at| at.elapsed() < SHORT_OF_ROOM_FOR)
+    }
+
+    pub fn is_full(&self) -> bool {
+        let Condition { last_full, has_inserted_since_full, .. } = *lock(&self.condition);
+        !has_inserted_since_full && last_full.is_some_and(|at| at.elapsed() < FULL_FOR)
+    }
+
+    pub(super) fn note_insert(&self) {
+        lock(&self.condition).has_inserted_since_full = true;
     }
 
     pub(super) fn trip(&self, error: &StoreError) {
@@ -117,7 +129,7 @@ impl Health {
             tracing::error!(%error, "the store is full; new tasks go to the next, or are handed back");
         }
         let mut condition = lock(&self.condition);
-        condition.last_full = Some(Instant::now());
+        (condition.last_full, condition.has_inserted_since_full) = (Some(Instant::now()), false);
         condition.last_error = Some(error.clone());
     }
 

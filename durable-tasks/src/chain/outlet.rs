@@ -11,7 +11,7 @@ use super::watermark::{Backlog, Watermark};
 use crate::broker::message::Heading;
 use crate::broker::{Broker, Delivery, Portion, Role, Topic};
 use crate::compression;
-use crate::record::{Timestamp, When};
+use crate::record::{Timestamp, TraceContext, When};
 use crate::store::{Insert, Outcome, StoreError, StoreErrorKind, Write};
 use crate::sync::lock;
 
@@ -77,6 +77,8 @@ impl Outlet {
             task_priority: (!insert.state.unprepared).then_some(insert.state.priority),
             task_attempts: None,
             task_error: None,
+            traceparent: insert.state.trace.as_ref().map(TraceContext::traceparent),
+            tracestate: insert.state.trace.as_ref().and_then(TraceContext::tracestate),
         };
         heading.write(Some(&compression::unpack_or_keep(&insert.payload, compression::LARGEST)))
     }

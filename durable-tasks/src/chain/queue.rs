@@ -116,7 +116,7 @@ impl Queue {
 
     fn line_for(&mut self, (write, ticket): &Entry) -> &mut VecDeque<Entry> {
         match write {
-            Write::Renew(..) | Write::Heartbeat => &mut self.leases,
+            Write::Renew(..) | Write::Heartbeat | Write::Report(..) => &mut self.leases,
             _ if ticket.is_a_callers() => &mut self.callers,
             _ => &mut self.own,
         }

@@ -127,6 +127,10 @@ impl Sender<'_> {
         took: Duration,
     ) {
         (self.last_answer, self.last_error, self.pause) = (Instant::now(), None, Duration::ZERO);
+        self.tier.commit_time.time(took);
+        if outcomes.iter().any(|outcome| matches!(outcome, Outcome::Inserted { .. })) {
+            self.tier.health.note_insert();
+        }
         let released = tickets.iter().filter(|ticket| ticket.is_a_callers()).count();
         let lands = |(write, outcome): &(&Write, &Outcome)| {
             matches!(write, Write::Insert(_) | Write::Set(_))

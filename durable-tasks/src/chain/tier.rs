@@ -13,9 +13,10 @@ use super::budget::ByteBudget;
 use super::committer::Committer;
 use super::health::Health;
 use super::outlet::Outlet;
+use crate::meters::{self, Series};
 use crate::record::{Record, TaskId, Timestamp};
 use crate::store::{
-    Count, Filter, Identity, Outcome, Page, Query, Store, StoreError, Survey, Write,
+    Count, Filter, Identity, Outcome, Page, Query, Report, Store, StoreError, Survey, Write,
 };
 use crate::sync::lock;
 
@@ -41,6 +42,7 @@ pub(crate) struct Tier {
     pub committer: Committer,
     pub health: Health,
     pub budget: ByteBudget,
+    pub(super) commit_time: Series,
     /// Tells its replayer that this node has stored a task that is due, or soon will be.
     pub stored_due: Notify,
     /// Tells it that its last survey won't do, even if that showed work enough.
@@ -53,8 +55,13 @@ impl Tier {
             Backend::Store(store, _) => (Some(store), None, store.label()),
             Backend::Broker(Outlet { broker, .. }) => (None, Some(broker), broker.label()),
         };
+        let namespace = match &backend {
+            Backend::Store(_, identity) => &identity.namespace,
+            Backend::Broker(outlet) => &outlet.role.namespace,
+        };
         Self {
             position,
+            commit_time: meters::COMMIT.series(namespace, &[("store", &label)]),
             is_broker: broker.is_some(),
             is_local: store.is_some_and(Store::is_local),
             has_dead_letter_topic: broker.is_some_and(|broker| broker.has_dead_letter_topic()),
@@ -82,7 +89,7 @@ impl Tier {
     }
 
     /// For a call that passes it over.
-    pub(super) fn why_down(&self) -> StoreError {
+    pub fn why_down(&self) -> StoreError {
         let silent = || StoreError::silent(self.timeout).of_store(&self.label);
         self.health.last_error().unwrap_or_else(silent).in_doubt(false)
     }
@@ -154,6 +161,10 @@ impl Tier {
 
     pub async fn counts(&self) -> Result<Vec<Count>, StoreError> {
         self.read(0, |store| store.counts()).await
+    }
+
+    pub async fn reports(&self) -> Result<Vec<Report>, StoreError> {
+        self.read(0, |store| store.reports()).await
     }
 
     pub async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {

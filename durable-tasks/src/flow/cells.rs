@@ -1,14 +1,25 @@
 //! What is kept in cells. Each kind has a cell of its own for each task name, so that a busy limit
 //! doesn't make a pause lose its race.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{CellSwap, Survey};
+use crate::store::{Cell, CellSwap, Survey};
 use crate::task::Options;
 
 pub(crate) trait Kind: Serialize + DeserializeOwned + Default {
     const PREFIX: &'static str;
+
+    /// Each that can be read, by its task's name.
+    fn all(survey: &Survey) -> BTreeMap<String, Self> {
+        let read = |cell: &Cell| {
+            let task = cell.name.strip_prefix(Self::PREFIX)?;
+            Some((task.to_owned(), serde_json::from_slice(&cell.value).ok()?))
+        };
+        survey.cells.iter().filter_map(read).collect()
+    }
 }
 
 /// A cell as a survey showed it. One that is missing or unreadable has the default value.
@@ -58,13 +69,7 @@ impl Kind for Pause {
 impl Pause {
     /// The task names that are paused, in order.
     pub fn names(survey: &Survey) -> Vec<String> {
-        let is_set = |json| serde_json::from_slice(json).is_ok_and(|it: Self| it.paused);
-        let names = survey.cells.iter().filter_map(|cell| {
-            cell.name.strip_prefix(Self::PREFIX).filter(|_| is_set(&cell.value))
-        });
-        let mut names = Vec::from_iter(names.map(str::to_owned));
-        names.sort();
-        names
+        Self::all(survey).into_iter().filter(|(_, it)| it.paused).map(|(name, _)| name).collect()
     }
 }
 

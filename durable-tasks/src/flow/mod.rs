@@ -7,7 +7,7 @@ mod schedule;
 
 use bytes::Bytes;
 
-pub(crate) use self::cells::{LastTick, Pause, Preparer, Stored};
+pub(crate) use self::cells::{Kind, LastTick, Pause, Preparer, Stored};
 pub(crate) use self::limiter::Limiter;
 pub(crate) use self::saved::Saved;
 pub(crate) use self::schedule::Schedule;
@@ -63,7 +63,12 @@ pub(crate) fn follow_up(
     let output = Some(Saved { failure, ..Saved::default() }.write());
     Some(Box::new(Insert {
         key: key.map(str::to_owned),
-        state: State { priority: next.priority, output, ..State::default() },
+        state: State {
+            priority: next.priority,
+            output,
+            trace: next.trace.clone(),
+            ..State::default()
+        },
         ..Insert::new(TaskId::new(), on_failed.name, compression::pack(payload))
     }))
 }

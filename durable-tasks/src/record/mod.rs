@@ -4,9 +4,11 @@ mod id;
 mod key_rule;
 mod progress;
 mod time;
+mod trace;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -16,12 +18,15 @@ pub use id::{NodeId, ParseTaskIdError, TaskId, Token};
 pub use key_rule::{KeyRule, Turn};
 pub use progress::Progress;
 pub use time::{Timestamp, When};
+pub use trace::TraceContext;
 
 /// The name that a task is stored and replayed under.
 pub type Name = Cow<'static, str>;
 
-/// The longest name that the attribute allows, and that every store can hold.
+/// The longest name that the attribute allows.
 pub(crate) const MAX_NAME_BYTES: usize = 200;
+/// The longest that every store can hold, however the task got there.
+pub(crate) const MAX_STORED_NAME_BYTES: usize = 255;
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
 
 pub(crate) const DEFAULT_NAMESPACE: &str = "default";
@@ -63,6 +68,10 @@ impl Status {
     pub const ALL: [Self; 5] =
         [Self::Pending, Self::Running, Self::Success, Self::Failed, Self::Cancelled];
 
+    pub(crate) fn has_ended(self) -> bool {
+        !matches!(self, Self::Pending | Self::Running)
+    }
+
     /// The lowercase word that stands for this status in the store and in logs.
     #[must_use]
     pub const fn as_str(self) -> &'static str {
@@ -75,6 +84,21 @@ impl Status {
         }
     }
 }
+
+impl FromStr for Status {
+    type Err = ParseStatusError;
+
+    /// In any letter case.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let is_meant = |status: &Self| status.as_str().eq_ignore_ascii_case(text.trim());
+        Self::ALL.into_iter().find(is_meant).ok_or(ParseStatusError(()))
+    }
+}
+
+/// The text given for a [`Status`] is none of the five words.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("a status is pending, running, success, failed or cancelled")]
+pub struct ParseStatusError(());
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -105,6 +129,8 @@ pub struct State {
     pub key_rule: Option<KeyRule>,
     /// What its latest run has reported.
     pub progress: Option<Progress>,
+    /// Its submitter's. Every write repeats it, so a store may keep the one from the insert.
+    pub trace: Option<TraceContext>,
 }
 
 impl State {
@@ -118,7 +144,14 @@ impl State {
     pub(crate) fn fits_a_message(&self) -> bool {
         let Self { status, priority, unprepared, .. } = *self;
         matches!(status, Status::Pending | Status::Running)
-            && *self == Self { status, priority, unprepared, ..Self::default() }
+            && *self
+                == Self {
+                    status,
+                    priority,
+                    unprepared,
+                    trace: self.trace.clone(),
+                    ..Self::default()
+                }
     }
 }
 
@@ -139,7 +172,8 @@ impl fmt::Debug for State {
 pub struct Record {
     /// The task's id.
     pub id: TaskId,
-    /// The store's own number for the record, if it finds a record faster by that than by id.
+    /// The store's own number for the record, which rises in the order of insertion. A write gives
+    /// it back, in case the store finds a record faster by that than by id.
     pub row: Option<i64>,
     /// The name that it was submitted under.
     pub name: Name,

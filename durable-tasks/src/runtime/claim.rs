@@ -82,6 +82,7 @@ impl Node {
         let queue = seat.queue;
         let job = |record: Record| {
             let entry = self.registry.get(&record.name)?;
+            self.events.of(&record.name).replayed.add(1);
             Some(Arrival::claimed(record, entry, tier, asked_at).into_job(queue, None))
         };
         let jobs = Vec::from_iter(records.into_iter().filter_map(job));

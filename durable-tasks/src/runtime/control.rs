@@ -8,7 +8,7 @@ use super::hold::{Hold, Storage};
 use super::node::Node;
 use super::pool::Books;
 use crate::admin::{
-    self, Action, Change, Selection, Selector, Stats, TaskFilter, TaskPage, TaskRecord,
+    self, Action, Admin, Change, Selection, Selector, Stats, TaskFilter, TaskPage, TaskRecord,
 };
 use crate::chain::Tier;
 use crate::error::Error;
@@ -17,6 +17,15 @@ use crate::record::{Record, Status, TaskId};
 use crate::sync::lock;
 
 impl Runtime {
+    /// The controls of this node's stores, through its own connections, as the dashboard needs
+    /// them. It counts as a handle to the runtime, and fails once that has shut down.
+    #[must_use]
+    pub fn admin(&self) -> Admin {
+        let Node { chain, settings, services, .. } = &*self.node;
+        let (chain, services) = (Arc::clone(chain), Some(services.clone()));
+        Admin::new(chain, &settings.namespace, services, self.ownership.clone())
+    }
+
     /// The stored record of a task, or `None` if no store has one, as while it is in a broker.
     ///
     /// # Errors

@@ -66,6 +66,8 @@ pub(crate) struct Hold {
     pub saved: Option<Bytes>,
     pub token: Token,
     pub is_in_slot: bool,
+    /// How long it had been due when it arrived.
+    pub waited: Duration,
     pub custody: Mutex<Custody>,
     pub stop: Arc<StopSignal>,
     /// From then on, its record has the [cancelling](Token::cancelling) token.
@@ -173,20 +175,30 @@ pub(crate) struct Arrival {
     pub token: Token,
     pub is_in_slot: bool,
     pub storage: Storage,
+    pub waited: Duration,
 }
 
 impl Arrival {
     pub fn claimed(record: Record, entry: &'static Entry, tier: &Arc<Tier>, at: Instant) -> Self {
+        let waited = record.updated_at.since(record.due_at.max(record.created_at));
         let Record { id, name, key, payload, row, mut state, token, turn, .. } = record;
         let is_in_slot = turn != Turn::NoSlot;
         // A deploy may have changed it.
         state.key_rule = entry.options().key_rule.filter(|_| is_in_slot);
         let storage = Storage::Leased { tier: Arc::clone(tier), row, renewed: at };
-        Self { call: Call { id, name, key, payload }, entry, state, token, is_in_slot, storage }
+        Self {
+            call: Call { id, name, key, payload },
+            entry,
+            state,
+            token,
+            is_in_slot,
+            storage,
+            waited,
+        }
     }
 
     pub fn into_job(self, queue: usize, decoded: Option<Box<dyn Runnable>>) -> Job {
-        let Self { call, entry, mut state, token, is_in_slot, storage } = self;
+        let Self { call, entry, mut state, token, is_in_slot, storage, waited } = self;
         let custody = Custody {
             storage,
             has_ended: false,
@@ -202,6 +214,7 @@ impl Arrival {
             state,
             token,
             is_in_slot,
+            waited,
             custody: custody.into(),
             stop: Arc::default(),
             cancelled: false.into(),

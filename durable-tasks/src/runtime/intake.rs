@@ -17,7 +17,6 @@ use super::results::Accepted;
 use super::services::{POLL, is_a_fallback};
 use super::settings::Durability;
 use super::submit_error::{Refusal, SubmitErrorKind};
-use crate::alert::AlertKind;
 use crate::chain::{Landed, Order, Placed};
 use crate::flow;
 use crate::record::{State, Status, Token, When};
@@ -122,6 +121,7 @@ impl Node {
     fn decide(&self, Encoded { call, entry, .. }: &Encoded, task: &dyn Any) -> Decision {
         let Call { id, key, payload, .. } = call;
         let name = entry.options().name;
+        self.events.of(name).rejected.add(1);
         let rejected = Rejected { id: *id, name, key: key.as_deref(), payload, task };
         let decision = self.on_rejected.as_ref().map_or(Decision::Persist, |handler| {
             catch_unwind(AssertUnwindSafe(|| handler(&rejected))).unwrap_or_else(|_| {
@@ -158,7 +158,7 @@ impl Node {
             && !has_a_slot;
         let seat = match seat {
             Some(seat) if in_memory => {
-                log_accepted(&encoded.call, Placement::Pool);
+                self.note_accepted(&encoded.call, Placement::Pool);
                 self.enter_pool(seat, encoded, Token::random(), Storage::Memory);
                 return Ok(Receipt::InMemory);
             }
@@ -189,11 +189,19 @@ impl Node {
         Ok(Receipt::Awaited(receipt))
     }
 
+    pub(super) fn note_accepted(&self, Call { id, name, key, .. }: &Call, placement: Placement) {
+        tracing::debug!(task = &**name, %id, key, ?placement, "task accepted");
+        if placement != Placement::Duplicate {
+            self.events.of(name).submitted.add(1);
+        }
+    }
+
     fn enter_pool(self: &Arc<Self>, seat: Seat, encoded: Encoded, token: Token, storage: Storage) {
         let Encoded { call, entry, decoded, mut state, .. } = encoded;
         state.status = Status::Running;
         let is_in_slot = state.key_rule.is_some();
-        let arrival = Arrival { call, entry, state, token, is_in_slot, storage };
+        let arrival =
+            Arrival { call, entry, state, token, is_in_slot, storage, waited: Duration::ZERO };
         let job = arrival.into_job(seat.queue, Some(decoded));
         self.carry_out(seat.fill([job]));
     }
@@ -215,14 +223,14 @@ impl Sent {
             let may_have_landed = error.may_have_landed();
             tracing::error!(task = &**name, %id, key, %error, may_have_landed, "task handed back");
             if !(error.kind() == StoreErrorKind::Contended && encoded.id_was_given) {
-                node.count_for_alert(AlertKind::TasksRefused, name);
+                node.count_refusal(name);
             }
             // They try the store together. Seat by seat, each would take a deadline of its own.
             node.pool.dismiss_waiters();
         })?;
 
         if tier.is_broker {
-            log_accepted(&encoded.call, Placement::Stored);
+            node.note_accepted(&encoded.call, Placement::Stored);
             return Ok((Placement::Stored, Accepted::InABrokerBy(Instant::now())));
         }
         let own_token = seat.as_ref().map(|&(_, token)| token);
@@ -234,7 +242,7 @@ impl Sent {
             Outcome::Exists { .. } if resent => (Placement::Stored, None),
             Outcome::Exists { .. } => (Placement::Duplicate, None),
             Outcome::Duplicate(first) => {
-                log_accepted(&encoded.call, Placement::Duplicate);
+                node.note_accepted(&encoded.call, Placement::Duplicate);
                 return Ok((Placement::Duplicate, Accepted::AsDuplicateOf(first)));
             }
             _ => {
@@ -242,7 +250,7 @@ impl Sent {
                 return Err(StoreError::misconfigured(problem).in_doubt(true));
             }
         };
-        log_accepted(&encoded.call, placement);
+        node.note_accepted(&encoded.call, placement);
 
         match (placement, seat) {
             (Placement::Pool, Some((seat, token))) => {
@@ -267,8 +275,4 @@ impl Sent {
         }
         Ok((placement, Accepted::OnThisChain))
     }
-}
-
-fn log_accepted(Call { id, name, key, .. }: &Call, placement: Placement) {
-    tracing::debug!(task = &**name, %id, key, ?placement, "task accepted");
 }

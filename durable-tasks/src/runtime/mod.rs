@@ -5,7 +5,9 @@ pub(crate) mod checkpoint;
 mod claim;
 mod context;
 mod control;
+mod events;
 mod handle;
+mod health;
 mod hold;
 mod idle;
 mod intake;
@@ -21,6 +23,7 @@ mod run;
 mod services;
 mod settings;
 mod settle;
+mod span;
 mod stop;
 mod submit;
 mod submit_error;
@@ -38,6 +41,7 @@ pub use self::checkpoint::CheckpointError;
 pub use self::context::Context;
 use self::handle::Subscription;
 pub use self::handle::{Placement, TaskError, TaskHandle};
+pub use self::health::Health;
 use self::hold::Hold;
 pub use self::middleware::{Next, RunOutcome};
 use self::node::Node;
@@ -133,7 +137,11 @@ impl Runtime {
     + Send
     + 'static
     + use<T, I> {
-        submit::submit_all(self.clone(), tasks.into_iter().collect())
+        submit::submit_all(
+            self.clone(),
+            tasks.into_iter().collect(),
+            submit::Wishes::default().as_of_now(),
+        )
     }
 
     /// Waits for the result of the task with this id, as [`TaskHandle::result`] does, on any node

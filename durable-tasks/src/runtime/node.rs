@@ -7,6 +7,8 @@ use std::time::Instant;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
+use super::events::Events;
+use super::health::Pulse;
 use super::middleware::Middleware;
 use super::pauses::Pauses;
 use super::pool::{Moves, Pool};
@@ -18,10 +20,10 @@ use super::services::Window;
 use super::services::cron::Recurring;
 use super::services::shutdown::Shutdown;
 use super::settings::Settings;
-use crate::alert::{AlertKind, Outbox, Tally};
+use crate::alert::{Outbox, Tally};
 use crate::chain::Chain;
 use crate::error::Error;
-use crate::record::{KeyRule, Name, NodeId, State, Token};
+use crate::record::{NodeId, Token};
 use crate::registry::Registry;
 use crate::store::Lease;
 use crate::task::supplies::States;
@@ -52,6 +54,8 @@ pub(crate) struct Node {
     /// One for each sink of alerts.
     pub outboxes: Vec<Arc<Outbox>>,
     pub tally: Tally,
+    pub events: Events,
+    pub pulse: Pulse,
     pub dead_letters: Arc<DeadLetters>,
     pub last_rejection: Mutex<Option<Instant>>,
     pub shutdown: Shutdown,
@@ -60,20 +64,6 @@ pub(crate) struct Node {
 impl Node {
     pub fn new_lease(&self) -> Lease {
         Lease { token: Token::random(), duration: self.settings.lease }
-    }
-
-    pub fn count_for_alert(&self, kind: AlertKind, name: &Name) {
-        if !self.outboxes.is_empty() {
-            self.tally.add(kind, name);
-        }
-    }
-
-    /// For a task that has failed for good.
-    pub fn count_failure(&self, name: &Name, state: &State) {
-        self.count_for_alert(AlertKind::TasksFailed, name);
-        if state.key_rule == Some(KeyRule::Ordered) {
-            self.count_for_alert(AlertKind::KeysBlocked, name);
-        }
     }
 
     /// Runs `work` on the services thread, and blocks this one. `None` once the services have ended.

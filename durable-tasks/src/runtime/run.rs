@@ -4,15 +4,16 @@ use std::any::Any;
 use std::future::pending;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use tracing::{Instrument, Span};
 
 use super::hold::{Call, Hold, Job};
 use super::node::Node;
 use super::stop::StopReason;
-use super::{Context, middleware};
+use super::{Context, middleware, span};
 use crate::compression;
 use crate::lifecycle::Ending;
 use crate::registry::{Runnable, describe_missing, describe_panic};
@@ -44,8 +45,16 @@ impl Node {
             hold.stop.raise(StopReason::Withdrawn);
         }
         hold.has_a_worker.store(true, Ordering::Relaxed);
-        let run = Run { node: Arc::clone(self), hold, started, ending: Mutex::default() };
-        self.host.spawn(CURRENT.scope(Arc::clone(&run.hold), Arc::new(run).run(decoded)));
+        let run = Run {
+            node: Arc::clone(self),
+            hold,
+            started,
+            span: OnceLock::new(),
+            ending: Mutex::default(),
+        };
+        self.host.spawn(
+            CURRENT.scope(Arc::clone(&run.hold), Arc::new(run).run(decoded, started - since)),
+        );
     }
 }
 
@@ -54,26 +63,33 @@ struct Run {
     node: Arc<Node>,
     hold: Arc<Hold>,
     started: Instant,
+    /// Unset if it was stopped before it began.
+    span: OnceLock<Span>,
     ending: Mutex<Option<Ending>>,
 }
 
 impl Run {
-    async fn run(self: Arc<Self>, decoded: Option<Box<dyn Runnable>>) {
+    async fn run(self: Arc<Self>, decoded: Option<Box<dyn Runnable>>, queued: Duration) {
         if self.hold.stop.reason().is_some() {
             return;
         }
         let Call { id, name, key, .. } = &self.hold.call;
         tracing::trace!(task = &**name, %id, key, attempt = self.hold.attempt(), "task started");
+        self.node.events.of(name).wait.time(self.hold.waited + queued);
 
         // The body comes first, so that one that ends at once never sets a timer.
-        let ending = match self.node.middleware.is_empty() {
-            true => tokio::select! {
-                biased;
-                ending = self.attempt(decoded) => ending,
-                () = stopped(&self.hold) => None,
-            },
-            false => Box::pin(self.attempt_within_middleware(decoded)).await,
+        let running = async {
+            match self.node.middleware.is_empty() {
+                true => tokio::select! {
+                    biased;
+                    ending = self.attempt(decoded) => ending,
+                    () = stopped(&self.hold) => None,
+                },
+                false => Box::pin(self.attempt_within_middleware(decoded)).await,
+            }
         };
+        let ending =
+            running.instrument(self.span.get_or_init(|| span::of_run(&self.hold)).clone()).await;
         if ending.is_some() {
             *lock(&self.ending) = ending;
         }
@@ -109,7 +125,7 @@ impl Run {
             }
             Ok(Ok(Body::Blocking(body))) => {
                 // The thread takes the worker along, because it may outlive this future.
-                let (run, span) = (Arc::clone(self), tracing::Span::current());
+                let (run, span) = (Arc::clone(self), Span::current());
                 let thread = tokio::task::spawn_blocking(move || {
                     let running =
                         || span.in_scope(|| CURRENT.sync_scope(Arc::clone(&run.hold), body));
@@ -161,6 +177,10 @@ impl Drop for Run {
             self.node.begin_shutdown("the Tokio runtime is shutting down");
             Ending::Released
         });
+        if let Some(span) = self.span.take() {
+            span::end(&span, &ending);
+            self.node.events.of(&self.hold.call.name).run.time(self.started.elapsed());
+        }
         self.node.end_run(Arc::clone(&self.hold), ending, self.started);
     }
 }

@@ -264,8 +264,11 @@ impl Settling {
         let Self { node, hold, next: Next { state, due }, .. } = &self;
         let (name, options) = (&hold.call.name, hold.entry.options());
         log(hold, state, *due);
-        if state.status == Status::Failed {
-            node.count_failure(name, state);
+        match state.status {
+            Status::Success => node.count_success(name),
+            Status::Failed => node.count_failure(name, state),
+            Status::Pending if state.failures > hold.state.failures => node.count_retry(name),
+            _ => {}
         }
         if let Some(rehearsal) = &node.rehearsal {
             rehearsal.note_end(name, &hold.state, state, due.is_some());

@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, SystemTime};
 
-use super::Runtime;
 use super::handle::{Subscription, TaskHandle};
 use super::hold::Call;
 use super::intake::{Encoded, Receipt};
 use super::node::Node;
 use super::submit_error::{Refusal, SubmitError, SubmitErrorKind};
+use super::{Runtime, span};
 use crate::flow;
-use crate::record::{MAX_KEY_BYTES, TaskId, Timestamp, When};
+use crate::record::{MAX_KEY_BYTES, State, TaskId, Timestamp, TraceContext, When};
 use crate::task::Task;
 
 /// How many tasks of one `submit_all` wait for the store at once: a batch, and the next.
@@ -32,16 +32,24 @@ pub struct Submit<T: Task> {
     sending: Option<Pin<Box<dyn Future<Output = Submitted<T>> + Send>>>,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Wishes {
     pub id: Option<TaskId>,
     due: Option<When>,
     priority: Option<i8>,
+    trace: Option<TraceContext>,
+}
+
+impl Wishes {
+    /// A future may be made in a span and spawned, or made outside one and instrumented.
+    pub fn as_of_now(&self) -> Self {
+        Self { trace: span::current_trace().or_else(|| self.trace.clone()), ..*self }
+    }
 }
 
 impl<T: Task> Submit<T> {
     pub(super) fn new(runtime: Runtime, task: T) -> Self {
-        Self { unsent: Some((runtime, task)), wishes: Wishes::default(), sending: None }
+        Self { unsent: Some((runtime, task)), wishes: Wishes::default().as_of_now(), sending: None }
     }
 
     /// Runs the task no sooner than this long after it is stored, by the store's clock.
@@ -78,7 +86,7 @@ impl<T: Task> Future for Submit<T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some((runtime, task)) = self.unsent.take() {
-            let wishes = self.wishes;
+            let wishes = self.wishes.as_of_now();
             self.sending =
                 Some(Box::pin(async move { send(runtime, task, wishes).await?.wait().await }));
         }
@@ -92,7 +100,12 @@ impl<T: Task> fmt::Debug for Submit<T> {
     }
 }
 
-pub(super) async fn submit_all<T: Task>(runtime: Runtime, tasks: Vec<T>) -> Vec<Submitted<T>> {
+pub(super) async fn submit_all<T: Task>(
+    runtime: Runtime,
+    tasks: Vec<T>,
+    wishes: Wishes,
+) -> Vec<Submitted<T>> {
+    let wishes = wishes.as_of_now();
     let mut results = Vec::with_capacity(tasks.len());
     let mut window = VecDeque::<Result<Underway<T>, SubmitError<T>>>::new();
     let mut tasks = tasks.into_iter();
@@ -103,7 +116,7 @@ pub(super) async fn submit_all<T: Task>(runtime: Runtime, tasks: Vec<T>) -> Vec<
             && let Some(task) = tasks.next()
         {
             window.push_back(match &outage {
-                None => send(runtime.clone(), task, Wishes::default()).await,
+                None => send(runtime.clone(), task, wishes.clone()).await,
                 Some(refusal) => Err(SubmitError::new(task, TaskId::new(), refusal.clone())),
             });
         }
@@ -191,7 +204,7 @@ pub(super) fn encode<T: Task>(
         call: Call { id, name: T::NAME.into(), key, payload: payload.into() },
         entry,
         decoded: Box::new(decoded),
-        state: flow::first_state(entry.options(), wishes.priority),
+        state: State { trace: wishes.trace, ..flow::first_state(entry.options(), wishes.priority) },
         due: wishes.due,
         id_was_given: wishes.id.is_some(),
     })

@@ -43,7 +43,7 @@ impl<T: Task> Submit<T> {
         self,
         transaction: &mut Transaction<'_, DB>,
     ) -> Result<TaskHandle<T::Output>, SubmitError<T>> {
-        let wishes = self.wishes;
+        let wishes = self.wishes.as_of_now();
         let Some((runtime, task)) = self.unsent else {
             // It has been polled, and so is on its way outside the transaction.
             return self.await;
@@ -94,6 +94,7 @@ impl<T: Task> Submit<T> {
             _ => (Placement::Duplicate, id),
         };
         tracing::debug!(task = T::NAME, %id, ?placement, "task written in a transaction");
+        node.events.of(T::NAME).submitted.add((placement == Placement::Stored).into());
         let subscription = Subscription::new(runtime, id).after_transaction(DB::NAME, number);
         Ok(TaskHandle::new::<T>(subscription, placement))
     }

@@ -69,13 +69,26 @@ impl Migrations {
     }
 
     /// For a node that would have to migrate, and may not.
-    pub fn forbidden(&self, Format { version, .. }: Format) -> StoreError {
+    pub fn forbidden(&self, Format { version, .. }: Format, is_a_visitor: bool) -> StoreError {
+        if is_a_visitor {
+            let message = match version {
+                0 => "there is no durable-tasks store here; check the URL and the namespace, or \
+                      create one with `durable-tasks migrate`"
+                    .to_owned(),
+                _ => format!(
+                    "the store has format {version}, and this program needs format {}; use the \
+                     version that the nodes have, or upgrade the store with `durable-tasks migrate`",
+                    self.latest()
+                ),
+            };
+            return StoreError::new(StoreErrorKind::Incompatible, message);
+        }
         let has = match version {
             0 => "lacks the durable_tasks tables".to_owned(),
             _ => format!("has format {version}, and this program needs format {}", self.latest()),
         };
         let message = format!(
-            "the database {has}, and migrate is off; apply the SQL that \
+            "the database {has}, and migrate is off; run `durable-tasks migrate`, apply the SQL that \
              durable_tasks::store::migration_sql(url, {version}) gives, or start with migrate(true)"
         );
         StoreError::new(StoreErrorKind::Incompatible, message)

@@ -20,6 +20,8 @@ mod sqlite;
 #[cfg(any(feature = "sqlite", feature = "mysql"))]
 mod time_text;
 mod url;
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
+mod walk;
 mod write;
 
 use std::sync::Arc;
@@ -32,7 +34,7 @@ pub use bytes::Bytes;
 pub use self::error::{StoreError, StoreErrorKind};
 #[doc(hidden)]
 pub use self::format::Migration;
-pub use self::read::{Cell, Count, Filter, Lane, LaneSurvey, Page, Query, Survey};
+pub use self::read::{Cell, Count, Filter, Lane, LaneSurvey, Page, Query, Report, Survey};
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 pub use self::sql::SqlDatabase;
 #[cfg(feature = "sqlite")]
@@ -44,7 +46,9 @@ pub use self::write::{
     CellSwap, Claim, Insert, Lease, Outcome, Prune, Set, Slot, SlotChange, SlotRule, Take, Target,
     Write,
 };
-pub use crate::record::{KeyRule, Name, NodeId, Record, State, Timestamp, Token, Turn, When};
+pub use crate::record::{
+    KeyRule, Name, NodeId, Record, State, Timestamp, Token, TraceContext, Turn, When,
+};
 
 use crate::record::TaskId;
 
@@ -60,6 +64,9 @@ pub struct Identity {
     pub node: NodeId,
     /// If false, a store with a schema only checks it, and fails to open if it isn't the latest.
     pub may_migrate: bool,
+    /// It takes no leases, and creates nothing: even a store without a schema fails to open unless
+    /// a node has set it up. It may not migrate either.
+    pub is_a_visitor: bool,
 }
 
 /// A place that keeps tasks, which any number of nodes may share.
@@ -94,6 +101,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Counts the tasks by name and status, in any order.
     async fn counts(&self) -> Result<Vec<Count>, StoreError>;
+
+    /// The latest [`Write::Report`] of each node, in any order.
+    async fn reports(&self) -> Result<Vec<Report>, StoreError>;
 
     /// When the `nth` newest of the tasks that succeeded or were cancelled finished, counting
     /// from 1. `None` if there are fewer.
@@ -149,6 +159,10 @@ impl Store for Box<dyn Store> {
 
     async fn counts(&self) -> Result<Vec<Count>, StoreError> {
         (**self).counts().await
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, StoreError> {
+        (**self).reports().await
     }
 
     async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {

@@ -1,8 +1,10 @@
 //! What can be asked of a store, and what it answers.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
-use crate::record::{Name, Record, State, Status, TaskId, Timestamp};
+use crate::record::{Name, NodeId, Record, State, Status, TaskId, Timestamp};
 
 /// The pending tasks that are alike in all that decides who may claim them, and when.
 ///
@@ -96,6 +98,8 @@ pub enum Filter {
     /// Those with this key, oldest first.
     Key(String),
     /// Those with this status, and this name if one is given, in an order of the store's choice.
+    /// Of one name and priority, pending tasks come as they would be claimed, and those that have
+    /// ended should come newest first.
     Status(Status, Option<Name>),
     /// The first in this lane, due or not, in the order of a claim. There is no next page.
     Lane(Lane),
@@ -154,4 +158,15 @@ pub struct Count {
     pub status: Status,
     /// How many. Never zero.
     pub tasks: u64,
+}
+
+/// What a node last reported of itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Report {
+    /// The node.
+    pub node: NodeId,
+    /// How long ago that was, by the store's clock.
+    pub age: Duration,
+    /// Opaque bytes.
+    pub body: Bytes,
 }

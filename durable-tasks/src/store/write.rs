@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{Lane, StoreError};
-use crate::record::{Name, Record, State, Status, TaskId, Timestamp, Token, When};
+use crate::record::{Name, NodeId, Record, State, Status, TaskId, Timestamp, Token, When};
 
 /// One change. Each is all or nothing, and has an [`Outcome`] of its own.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub enum Write {
     Prune(Prune),
     /// Changes no task, but fails whenever a renewal would. Gives `Done`.
     Heartbeat,
+    /// A heartbeat that also replaces or removes a node's [`Report`](super::Report). Gives `Done`.
+    Report(NodeId, Option<Bytes>),
 }
 
 impl Write {

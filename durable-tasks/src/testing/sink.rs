@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::store::{
-    Count, Identity, Outcome, Page, Query, Store, StoreError, Survey, Timestamp, Write, async_trait,
+    Count, Identity, Outcome, Page, Query, Report, Store, StoreError, Survey, Timestamp, Write,
+    async_trait,
 };
 
 /// Accepts every task and keeps none. A `submit_only` node writes nothing but inserts to it.
@@ -33,6 +34,10 @@ impl Store for Sink {
     }
 
     async fn counts(&self) -> Result<Vec<Count>, StoreError> {
+        Ok(Vec::new())
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, StoreError> {
         Ok(Vec::new())
     }
 

@@ -21,6 +21,7 @@ pub(crate) use self::loans::RunId;
 use self::queue::{Queue, Waiter};
 use super::hold::{Hold, Job};
 use super::settings::Settings;
+use crate::admin::QueueUsage;
 use crate::store::Take;
 use crate::sync::{lock, wait_for};
 
@@ -108,6 +109,16 @@ impl Pool {
 
     pub fn workers(&self, queue: usize) -> usize {
         lock(&self.books).queues[queue].workers
+    }
+
+    pub fn usage(&self) -> Vec<QueueUsage> {
+        let usage = |(name, queue): (&&str, &Queue)| QueueUsage {
+            name: (*name).to_owned(),
+            workers: queue.workers,
+            busy: queue.running,
+            waiting: queue.waiting.jobs,
+        };
+        self.queues.iter().zip(&lock(&self.books).queues).map(usage).collect()
     }
 
     pub fn resize(self: &Arc<Self>, queue: usize, workers: usize) -> Moves {

@@ -79,7 +79,7 @@ pub(in crate::runtime) async fn pass(
 ) -> Result<Passed, StoreError> {
     let survey = tier.survey().await?;
     let surveyed_at = std::time::Instant::now();
-    let attend = |task| attend(tier, task, &survey, missed);
+    let attend = |task| attend(node, tier, task, &survey, missed);
     let mut passed = Passed { has_fired: false, wait: LONGEST_SLEEP };
     for one in futures_util::future::join_all(node.timetable.iter().map(attend)).await {
         let Passed { has_fired, wait } = one.unwrap_or(Passed { has_fired: false, wait: POLL });
@@ -92,7 +92,13 @@ pub(in crate::runtime) async fn pass(
 }
 
 /// `None` if it must be tried again soon.
-async fn attend(tier: &Tier, task: &Recurring, survey: &Survey, missed: Missed) -> Option<Passed> {
+async fn attend(
+    node: &Node,
+    tier: &Tier,
+    task: &Recurring,
+    survey: &Survey,
+    missed: Missed,
+) -> Option<Passed> {
     let (Recurring { options, schedule, text, has_met_its_cell }, now) = (task, survey.now);
     let mut cell = Stored::<LastTick>::of_task(survey, options);
     let up_to = |time: Timestamp| LastTick { schedule: text.clone(), at: time.as_millis() };
@@ -128,6 +134,7 @@ async fn attend(tier: &Tier, task: &Recurring, survey: &Survey, missed: Missed) 
         end_backoff(tier, unfinished, schedule.latest(last, now)?).await;
     }
     let has_fired = matches!(outcome, Outcome::Inserted { .. } | Outcome::Exists { .. });
+    node.events.of(options.name).submitted.add(has_fired.into());
     has_fired.then_some(Passed { has_fired, wait })
 }
 

@@ -220,6 +220,8 @@ fn copy_of(node: &Node, task: &Record, with_arguments: bool) -> Bytes {
         task_priority: Some(task.state.priority).filter(|&priority| priority != 0),
         task_attempts: Some(task.state.failures),
         task_error: task.state.last_error.as_deref(),
+        traceparent: task.state.trace.as_ref().map(|trace| trace.traceparent()),
+        tracestate: task.state.trace.as_ref().and_then(|trace| trace.tracestate()),
     };
     let arguments = || compression::unpack_or_keep(&task.payload, node.settings.max_payload);
     heading.write(with_arguments.then(arguments).as_deref())

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{POLL, is_open, open_after};
-use crate::alert::AlertKind;
 use crate::broker::message::{Submission, UNREADABLE};
 use crate::broker::{Delivery, Portion};
 use crate::chain::{Landed, Order, Placed, Tier};
@@ -98,8 +97,12 @@ fn insert_for(node: &Node, broker: &Tier, delivery: &Delivery) -> Option<Insert>
             };
             let unprepared =
                 !node.registry.get(&insert.name).is_some_and(|it| is_complete(it.options()));
-            let state =
-                State { priority: task.priority.unwrap_or(0), unprepared, ..State::default() };
+            let state = State {
+                priority: task.priority.unwrap_or(0),
+                unprepared,
+                trace: task.trace,
+                ..State::default()
+            };
             return Some(Insert { key: task.key, due, state, ..insert });
         }
         Ok(Submission { namespace, .. }) if broker.has_a_group_per_namespace() => {
@@ -167,7 +170,7 @@ async fn store(
     }
     let report = async |(tier, Insert { id, name, state, .. }): (Arc<Tier>, Insert)| {
         tracing::error!(%id, error = state.last_error.as_deref(), "message kept as a failed task");
-        node.count_for_alert(AlertKind::TasksFailed, &name);
+        node.count_failure(&name, &state);
         if let Some(noting) = node.note_dead_letter(&tier, id) {
             let _ = noting.await;
         }

@@ -7,6 +7,7 @@ pub(super) mod cron;
 mod dead_letters;
 mod drainer;
 mod forwarder;
+mod gauges;
 mod give_back;
 mod isolation;
 mod lender;
@@ -17,12 +18,15 @@ mod pruner;
 mod recovery;
 mod renewer;
 mod replayer;
+mod reporter;
 pub(super) mod shutdown;
 mod watcher;
 
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{Notify, oneshot};
 use tokio::task::JoinHandle;
 
@@ -31,6 +35,8 @@ pub(super) use self::forwarder::is_a_fallback;
 pub(super) use self::replayer::Window;
 use super::Runtime;
 use super::builder::{Blueprint, Choice};
+use super::events::Events;
+use super::health::Pulse;
 use super::node::Node;
 use super::pauses::Pauses;
 use super::pool::Pool;
@@ -41,6 +47,7 @@ use crate::chain::in_groups;
 use crate::chain::{Backend, Chain, Outlet};
 use crate::error::Error;
 use crate::record::NodeId;
+use crate::registry::describe_panic;
 use crate::store::Identity;
 
 /// How often the store is asked about what no signal announces.
@@ -109,42 +116,72 @@ fn spawn_services(shared: &Arc<Node>) -> Vec<JoinHandle<()>> {
     let is_live = shared.rehearsal.is_none();
     let mut movers = Vec::new();
     for tier in chain.tiers.iter().map(Arc::clone) {
-        tokio::spawn(prober::run(node(), Arc::clone(&tier)));
-        tokio::spawn(async move { tier.commit_forever().await });
+        supervise(shared, prober::run(node(), Arc::clone(&tier)));
+        supervise(shared, async move { tier.commit_forever().await });
+    }
+    supervise(shared, beat(node()));
+    if is_live {
+        shared.events.announce();
+        supervise(shared, gauges::run(node()));
+        for tier in chain.tiers.iter().map(Arc::clone) {
+            supervise(shared, reporter::run(node(), tier));
+        }
     }
     for store in &chain.stores {
         let (is_a_fallback, store) =
             (forwarder::is_a_fallback(shared, store), || Arc::clone(store));
         if is_a_fallback {
-            movers.push(tokio::spawn(forwarder::run(node(), store())));
+            movers.push(supervise(shared, forwarder::run(node(), store())));
         }
         // A forwarder takes leases too, and may die.
         if (runs_tasks || is_a_fallback) && is_live {
-            tokio::spawn(recovery::run(node(), store()));
+            supervise(shared, recovery::run(node(), store()));
         }
         if runs_tasks && is_live {
-            tokio::spawn(pruner::run(node(), store()));
+            supervise(shared, pruner::run(node(), store()));
         }
         if runs_tasks {
-            tokio::spawn(replayer::run(node(), store()));
-            tokio::spawn(renewer::run(node(), store()));
-            tokio::spawn(preparer::run(node(), store()));
+            supervise(shared, replayer::run(node(), store()));
+            supervise(shared, renewer::run(node(), store()));
+            supervise(shared, preparer::run(node(), store()));
         }
     }
-    tokio::spawn(watcher::run(node()));
+    supervise(shared, watcher::run(node()));
     if let Some(first) = chain.stores.first().filter(|_| is_live && !shared.timetable.is_empty()) {
-        tokio::spawn(cron::run(node(), Arc::clone(first)));
+        supervise(shared, cron::run(node(), Arc::clone(first)));
     }
     if runs_tasks {
-        tokio::spawn(lender::run(node()));
-        tokio::spawn(isolation::run(node()));
-        tokio::spawn(give_back::run(node()));
-        movers.push(tokio::spawn(dead_letters::run(node())));
-        let drain = |broker| tokio::spawn(drainer::run(node(), broker));
+        supervise(shared, lender::run(node()));
+        supervise(shared, isolation::run(node()));
+        supervise(shared, give_back::run(node()));
+        movers.push(supervise(shared, dead_letters::run(node())));
+        let drain = |broker| supervise(shared, drainer::run(node(), broker));
         movers.extend(chain.brokers.iter().cloned().map(drain));
     }
     monitor::start(shared);
     movers
+}
+
+/// A service that panics is gone for good, and the node is then no longer live.
+fn supervise(
+    node: &Arc<Node>,
+    service: impl Future<Output = ()> + Send + 'static,
+) -> JoinHandle<()> {
+    let (node, service) = (Arc::clone(node), AssertUnwindSafe(service.boxed()).catch_unwind());
+    tokio::spawn(async move {
+        if let Err(panic) = service.await {
+            let error = describe_panic(&*panic);
+            tracing::error!(error, "one of the runtime's services has ended; restart the process");
+            node.pulse.note_lost_service();
+        }
+    })
+}
+
+async fn beat(node: Arc<Node>) {
+    loop {
+        node.pulse.beat();
+        tokio::time::sleep(Pulse::PERIOD).await;
+    }
 }
 
 async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
@@ -155,7 +192,10 @@ async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
         Choice::Store(store) => {
             // No DBA can apply the SQL to a file that each node makes for itself.
             let may_migrate = settings.migrate || position > 0 && store.is_local();
-            Backend::Store(store, Identity { namespace: namespace(), node: id, may_migrate })
+            Backend::Store(
+                store,
+                Identity { namespace: namespace(), node: id, may_migrate, is_a_visitor: false },
+            )
         }
         Choice::Broker(broker) => {
             let role = Role { namespace: namespace(), receives: !settings.submit_only };
@@ -182,6 +222,8 @@ async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
         results: Results::default(),
         outboxes: sinks.into_iter().map(Outbox::new).map(Arc::new).collect(),
         tally: Tally::default(),
+        events: Events::new(&settings.namespace),
+        pulse: Pulse::new(),
         dead_letters: Arc::default(),
         last_rejection: Mutex::default(),
         shutdown: shutdown::Shutdown::default(),

@@ -68,7 +68,6 @@ async fn heads(tier: &Tier, lanes: &[&Lane]) -> Result<Vec<Record>, StoreError> 
     for &lane in lanes {
         heads.extend(tier.find(Query::new(Filter::Lane(lane.clone()), BATCH), 0).await?.records);
     }
-    // Stable, because Redis has no row numbers, and its lanes are in order.
     heads.sort_by_key(|record| (record.due_at, record.row));
     heads.truncate(BATCH);
     Ok(heads)
@@ -203,8 +202,7 @@ async fn store(node: &Node, tier: &Tier, sets: Vec<(Set, Record)>) -> Result<(),
         match answer.await {
             Ok(Landed { outcome: Outcome::Duplicate(first), .. }) => {
                 tracing::debug!(task = &**name, %id, %first, "duplicate of a unique task cancelled");
-                let last_error = Some(format!("it is a duplicate of task {first}").into());
-                let state = State { last_error, ..lifecycle::after_cancel(&set.state) };
+                let state = lifecycle::after_duplicate(&set.state, first);
                 let slot = flow::slot_change(&state);
                 cancels.push(send(&Set { state, slot, ..set }, &record));
             }

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::{POLL, dead_letters, forwarder, monitor, watcher};
+use super::{POLL, dead_letters, forwarder, monitor, reporter, watcher};
 use crate::error::Error;
 use crate::lifecycle::Ending;
 use crate::record::{DEAD_LETTER_NOTE, Status};
@@ -102,7 +102,7 @@ pub(super) async fn run(node: &Node, movers: Vec<JoinHandle<()>>) {
     let _ = timeout(node.settings.store_timeout, watcher::pass(node, Instant::now() + POLL)).await;
     node.results.close();
     node.shutdown.over.store(true, Ordering::Release);
-    monitor::flush(node).await;
+    tokio::join!(monitor::flush(node), reporter::withdraw(node));
 
     let Shutdown { finished, released, outcome, .. } = &node.shutdown;
     let (still_running, all_done) =

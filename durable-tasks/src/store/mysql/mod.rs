@@ -18,8 +18,9 @@ use sqlx::{AssertSqlSafe, Executor, MySql, Row as _};
 
 use super::format::Migrations;
 use super::sql::{self, Change, Dialect, Failure, NewRow, Purpose, Result, Row, Session, Value};
+use super::walk::Walk;
 use super::{Claim, LaneSurvey, Migration, Take};
-use crate::record::{Record, TaskId};
+use crate::record::{Record, Status, TaskId};
 
 /// The longest `wait_timeout` on every platform.
 const LONGEST_SECONDS: u64 = 2_147_483;
@@ -78,6 +79,21 @@ impl Dialect for MySql {
             None => format!("{}:{}", options.get_host(), options.get_port()),
         };
         format!("mysql://{host}/{}", options.get_database().unwrap_or_default())
+    }
+
+    fn walk(status: Status) -> Walk {
+        const NUMBER: &str = "CAST(? AS SIGNED)";
+        Walk {
+            ranges: &["waits_for = 0", "waits_for = 1", "waits_for = 2"],
+            order: &[
+                ("task_class", "?"),
+                ("priority", NUMBER),
+                ("crash_count", NUMBER),
+                ("next_retry_time", "?"),
+                ("seq", NUMBER),
+            ],
+            is_backwards: !matches!(status, Status::Pending | Status::Running),
+        }
     }
 
     /// Whatever the URL asks for, text must pass unchanged.

@@ -23,8 +23,9 @@ use super::format::Migrations;
 use super::sql::{
     self, Change, Dialect, Failure, NewRow, Purpose, Result, Row, Scope, Session, Value,
 };
+use super::walk::Walk;
 use super::{Claim, Lane, LaneSurvey, Migration, Take};
-use crate::record::{Record, TaskId};
+use crate::record::{Record, Status, TaskId};
 
 /// A queue's table grows and shrinks faster than its statistics follow, so the planner is left no
 /// choice but the indexes. With choices ruled out, its cost estimates would set off the JIT.
@@ -92,6 +93,27 @@ impl Dialect for Postgres {
         let host = host.as_deref().unwrap_or(options.get_host());
         let database = options.get_database().unwrap_or(options.get_username());
         format!("postgres://{host}:{}/{database}", options.get_port())
+    }
+
+    fn walk(status: Status) -> Walk {
+        const NUMBER: &str = "CAST(? AS bigint)";
+        const TIME: &str = "CAST(? AS timestamptz)";
+        let (ranges, order, is_backwards): (&[_], &[_], _) = match status {
+            Status::Pending => (
+                &["waits_for = 0", "waits_for = 1", "waits_for = 2"],
+                &[
+                    ("task_class", "?"),
+                    ("priority", NUMBER),
+                    ("crash_count", NUMBER),
+                    ("next_retry_time", TIME),
+                    ("seq", NUMBER),
+                ],
+                false,
+            ),
+            Status::Running => (&["TRUE"], &[("task_class", "?"), ("seq", NUMBER)], false),
+            _ => (&["TRUE"], &[("update_time", TIME), ("seq", NUMBER)], true),
+        };
+        Walk { ranges, order, is_backwards }
     }
 
     /// PgBouncer refuses `extra_float_digits` unless it is told to ignore it.

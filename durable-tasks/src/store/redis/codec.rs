@@ -9,7 +9,8 @@ use redis::Value;
 
 use super::error;
 use crate::record::{
-    KeyRule, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, Turn, When,
+    KeyRule, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, TraceContext, Turn,
+    When,
 };
 use crate::store::{CellSwap, Insert, Outcome, Slot, SlotChange, SlotRule, Target, Write};
 
@@ -98,6 +99,11 @@ impl<'a> PackedWrites<'a> {
                 self.number(Some(prune.max_bytes as u64));
             }
             Write::Heartbeat => self.writes.put_u8(8),
+            Write::Report(node, body) => {
+                self.writes.put_u8(10);
+                self.writes.put_i64(node.0);
+                self.long(&body.as_deref().map(marked).unwrap_or_default());
+            }
         }
     }
 
@@ -134,12 +140,14 @@ impl<'a> PackedWrites<'a> {
         let progress = state.progress.map(|progress| progress.to_string()).unwrap_or_default();
         let error = state.last_error.as_deref().map(marked).unwrap_or_default();
         let output = state.output.as_deref().map(marked).unwrap_or_default();
-        self.count(6 + rule.len() + progress.len() + error.len());
+        let trace = state.trace.as_ref().map_or("", TraceContext::as_str);
+        self.count(8 + rule.len() + progress.len() + trace.len() + error.len());
         self.writes.put_u32(state.failures);
         for word in [rule, &progress] {
             self.writes.put_u8(word.len().try_into().unwrap_or(u8::MAX));
             self.writes.put_slice(word.as_bytes());
         }
+        self.short(trace.as_bytes());
         self.writes.put_slice(&error);
         self.long(&output);
     }
@@ -283,7 +291,7 @@ fn unpack_record(id: TaskId, packed: &[u8]) -> Option<Record> {
     let status = status_of(fields.0.try_get_u8().ok()?)?;
     let priority = fields.0.try_get_i8().ok()?;
     let (crashes, unprepared) = split_crashes(fields.0.try_get_u16().ok()?);
-    let (blocked, _seq) = (fields.0.try_get_u8().ok()? > 0, fields.take(8)?);
+    let (blocked, seq) = (fields.0.try_get_u8().ok()? > 0, fields.0.try_get_f64().ok()?);
     let (due_at, updated_at) = (fields.time()?, fields.time()?);
     let (lease_until, created_at) = (fields.time()?, fields.time()?);
     let payload_len = fields.0.try_get_u32().ok()? as usize;
@@ -296,11 +304,12 @@ fn unpack_record(id: TaskId, packed: &[u8]) -> Option<Record> {
     let failures = details.0.try_get_u32().unwrap_or_default();
     let key_rule = details.word().and_then(KeyRule::from_word);
     let progress = details.word().and_then(Progress::from_text);
+    let trace = details.short().and_then(|it| TraceContext::from_text(str::from_utf8(it).ok()?));
     let last_error = details.0.get(1..);
     let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
     Some(Record {
         id,
-        row: None,
+        row: Some(seq as i64),
         name: text(name).into(),
         key: key.get(1..).map(text),
         payload: Bytes::new(),
@@ -316,6 +325,7 @@ fn unpack_record(id: TaskId, packed: &[u8]) -> Option<Record> {
             unprepared,
             key_rule,
             progress,
+            trace,
         },
         turn: Turn::new(!slot.is_empty(), blocked),
         token: Token(token),

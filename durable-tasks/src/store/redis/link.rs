@@ -21,6 +21,7 @@ const ASK_A_SENTINEL_EVERY: Duration = Duration::from_secs(1);
 pub(super) struct Link {
     locator: Locator,
     migrations: Migrations,
+    is_a_visitor: bool,
     /// What each script declares.
     keys: Vec<String>,
     timeout: Duration,
@@ -36,6 +37,7 @@ impl Link {
         address: Address,
         migrations: Migrations,
         prefix: &str,
+        is_a_visitor: bool,
         timeout: Duration,
     ) -> Arc<Self> {
         let mut keys = vec![format!("{prefix}format")];
@@ -48,6 +50,7 @@ impl Link {
         let link = Arc::new(Self {
             locator: Locator::new(address, format!("{prefix}format")),
             migrations,
+            is_a_visitor,
             keys,
             timeout,
             current: Mutex::default(),
@@ -104,6 +107,9 @@ impl Link {
                 ))
             })??;
         while let Some((body, from, to)) = self.next_migration(&mut connection).await? {
+            if self.is_a_visitor {
+                return Err(self.migrations.forbidden(from, true));
+            }
             tracing::info!(version = to.version, "migrating the Redis store");
             let script = scripts::migration(body);
             self.in_time(script.call::<()>(&mut connection, &self.keys, |command| {

@@ -23,8 +23,8 @@ use self::link::Link;
 use self::signal::Signal;
 use super::format::Migrations;
 use super::{
-    Cell, Count, Filter, Identity, Lane, LaneSurvey, Migration, Outcome, Page, Query, Store,
-    StoreError, StoreErrorKind, Survey, Write,
+    Cell, Count, Filter, Identity, Lane, LaneSurvey, Migration, Outcome, Page, Query, Report,
+    Store, StoreError, StoreErrorKind, Survey, Write,
 };
 use crate::record::{Name, NodeId, Timestamp};
 
@@ -78,7 +78,13 @@ impl Store for RedisStore {
 
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
         let prefix = key_prefix(&identity.namespace);
-        let link = Link::new(self.address.clone(), self.migrations.clone(), &prefix, timeout);
+        let link = Link::new(
+            self.address.clone(),
+            self.migrations.clone(),
+            &prefix,
+            identity.is_a_visitor,
+            timeout,
+        );
         link.connection().await?;
         self.opened = Some(Opened {
             link,
@@ -184,6 +190,16 @@ impl Store for RedisStore {
             *tally.entry((name(&raw), status)).or_default() += tasks;
         }
         Ok(tally.into_iter().map(|((name, status), tasks)| Count { name, status, tasks }).collect())
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, StoreError> {
+        let reports: Vec<(Vec<u8>, u64, Vec<u8>)> =
+            self.opened()?.link.call(&scripts::REPORTS, |_| {}).await?;
+        let report = |(node, age, body): (Vec<u8>, u64, Vec<u8>)| {
+            let node = NodeId(i64::from_be_bytes(node.try_into().ok()?));
+            Some(Report { node, age: Duration::from_millis(age), body: body.into() })
+        };
+        Ok(reports.into_iter().filter_map(report).collect())
     }
 
     async fn finish_time(&self, nth: u64) -> Result<Option<Timestamp>, StoreError> {

@@ -25,6 +25,8 @@ pub(super) static SURVEY: LazyLock<Script> =
     LazyLock::new(|| Script::new("no-writes", &[RECORDS, include_str!("lua/survey.lua")]));
 pub(super) static COUNTS: LazyLock<Script> =
     LazyLock::new(|| Script::new("no-writes", &[RECORDS, include_str!("lua/counts.lua")]));
+pub(super) static REPORTS: LazyLock<Script> =
+    LazyLock::new(|| Script::new("no-writes", &[RECORDS, include_str!("lua/reports.lua")]));
 pub(super) static FINISH_TIME: LazyLock<Script> =
     LazyLock::new(|| Script::new("no-writes", &[RECORDS, include_str!("lua/finish_time.lua")]));
 /// It writes nothing, but isn't marked so, in order that a replica refuses it.

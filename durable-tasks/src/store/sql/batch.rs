@@ -44,7 +44,9 @@ impl<D: Dialect> Session<'_, D> {
                 Write::Set(Set { slot: SlotChange::Leave, .. }) | Write::Delete(_) => {
                     (false, Some(SlotStep::Leave))
                 }
-                Write::Set(_) | Write::Renew(..) | Write::Heartbeat => (false, None),
+                Write::Set(_) | Write::Renew(..) | Write::Heartbeat | Write::Report(..) => {
+                    (false, None)
+                }
                 _ => (true, None),
             };
             let task = task_of(write);
@@ -85,6 +87,11 @@ impl<D: Dialect> Session<'_, D> {
                 Write::Prune(prune) => *outcome = Outcome::Pruned(self.prune(prune).await?),
                 Write::Heartbeat => {
                     self.heartbeat().await?;
+                    *outcome = Outcome::Done;
+                }
+                Write::Report(node, body) => {
+                    self.heartbeat().await?;
+                    self.report(*node, body.as_deref()).await?;
                     *outcome = Outcome::Done;
                 }
             }

@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::{Change, Failure, NewRow, Result, Scope, Session};
 use crate::record::{Name, Record, Status, TaskId, Timestamp};
 use crate::store::format::Migrations;
+use crate::store::walk::Walk;
 use crate::store::{Claim, Lane, LaneSurvey, Migration, Take};
 
 pub(crate) type Options<D> = <<D as Database>::Connection as Connection>::Options;
@@ -64,6 +65,9 @@ pub(crate) trait Dialect: Database {
     const SIZES: [&'static str; 2];
 
     fn label(options: &Options<Self>) -> String;
+
+    /// How to page through the index that has the tasks of this status.
+    fn walk(status: Status) -> Walk;
 
     /// The options for a connection that only the store uses.
     fn own_options(options: Options<Self>) -> Options<Self>;

@@ -11,6 +11,7 @@ mod dialect;
 mod error;
 mod open;
 mod read;
+mod report;
 mod row;
 mod session;
 mod signal;
@@ -34,7 +35,8 @@ pub(super) use self::session::{Scope, Session};
 use self::signal::Signal;
 use super::format::Migrations;
 use super::{
-    Count, Filter, Identity, Migration, Outcome, Page, Query, Store, StoreError, Survey, Write,
+    Count, Filter, Identity, Migration, Outcome, Page, Query, Report, Store, StoreError, Survey,
+    Write,
 };
 use crate::record::{TaskId, Timestamp};
 
@@ -87,13 +89,15 @@ impl<D: Dialect> Store for SqlStore<D> {
     }
 
     async fn find(&self, query: Query) -> Result<Page, StoreError> {
-        let purpose = match query.filter {
-            Filter::Status(..) => Purpose::Scan,
-            // A server can't tell a dead node from a slow one.
-            Filter::Abandoned { or_expired: false } => return Ok(Page::default()),
-            _ => Purpose::Look,
-        };
-        Ok(self.connections()?.transact(purpose, |it| Box::pin(it.find(query))).await?)
+        // A server can't tell a dead node from a slow one.
+        if let Filter::Abandoned { or_expired: false } = query.filter {
+            return Ok(Page::default());
+        }
+        Ok(self.connections()?.transact(Purpose::Look, |it| Box::pin(it.find(query))).await?)
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, StoreError> {
+        Ok(self.connections()?.transact(Purpose::Look, |it| Box::pin(it.reports())).await?)
     }
 
     async fn counts(&self) -> Result<Vec<Count>, StoreError> {

@@ -14,7 +14,7 @@ const MIGRATION_PATIENCE: Duration = Duration::from_secs(600);
 pub(super) async fn open<D: Dialect>(
     source: &Source<D>,
     migrations: &Migrations,
-    Identity { namespace, node, may_migrate }: Identity,
+    Identity { namespace, node, may_migrate, is_a_visitor }: Identity,
     timeout: Duration,
 ) -> Result<Connections<D>> {
     let mut connection = source.connect(timeout).await?;
@@ -28,7 +28,7 @@ pub(super) async fn open<D: Dialect>(
     };
     if migrations.next(stored)?.is_some() {
         if !may_migrate {
-            return Err(migrations.forbidden(stored).into());
+            return Err(migrations.forbidden(stored, is_a_visitor).into());
         }
         within(MIGRATION_PATIENCE, D::migrate(&mut connection, migrations)).await?;
     }
@@ -44,7 +44,10 @@ pub(super) async fn open<D: Dialect>(
                      SELECT {columns} FROM durable_tasks WHERE 1 = 0;
                  UPDATE durable_tasks SET status = status WHERE 1 = 0;
                  INSERT INTO durable_tasks_cells SELECT * FROM durable_tasks_cells WHERE 1 = 0;
-                 UPDATE durable_tasks_cells SET value = value WHERE 1 = 0"
+                 UPDATE durable_tasks_cells SET value = value WHERE 1 = 0;
+                 INSERT INTO durable_tasks_nodes SELECT * FROM durable_tasks_nodes WHERE 1 = 0;
+                 UPDATE durable_tasks_nodes SET report = report WHERE 1 = 0;
+                 DELETE FROM durable_tasks_nodes WHERE 1 = 0"
             );
             D::script(session.connection, &sql).await?;
             session.heartbeat().await

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::row::escape_key;
+use super::row::{RECORD_COLUMNS, escape_key};
 use super::{DUE, Dialect, Result, Row, Session, Value, record, record_columns};
-use crate::record::{Record, TaskId, Timestamp};
+use crate::record::{Record, Status, TaskId, Timestamp};
 use crate::store::{Count, Filter, Page, Query, StoreError, Survey};
 
 impl<D: Dialect> Session<'_, D> {
@@ -71,28 +71,45 @@ impl<D: Dialect> Session<'_, D> {
                 "/* by key */ WHERE namespace = ? AND task_key = ? AND seq > ? ORDER BY seq".into()
             }
             Filter::Status(status, name) => {
-                let mut clauses = format!("WHERE namespace = ? AND status = '{status}'");
-                if let Some(name) = name {
-                    clauses += " AND task_class = ?";
-                    values.push(Value::text(name));
-                }
-                if let Some(id) = cursor(after.as_deref())? {
-                    clauses += " AND id > ?";
-                    values.push(Value::Id(TaskId::from_bytes(id)));
-                }
-                clauses + " ORDER BY id"
+                return self.list(&columns, &query, *status, name.as_deref()).await;
             }
         };
         values.push(Value::number(*limit));
         let rows = self.fetch(&format!("{select} {clauses} LIMIT ?"), &values).await?;
         let records: Vec<Record> = rows.iter().map(record).collect::<Result<_>>()?;
         let last = records.last().filter(|_| records.len() == *limit);
-        let next = last.and_then(|last| match filter {
-            Filter::Key(_) => last.row.map(|seq| seq.to_be_bytes().to_vec()),
-            Filter::Status(..) => Some(last.id.as_bytes().to_vec()),
-            _ => None,
-        });
-        Ok(Page { records, next: next.map(Into::into) })
+        let last = last.filter(|_| matches!(filter, Filter::Key(_)));
+        let next = last.and_then(|last| last.row).map(|seq| seq.to_be_bytes().to_vec().into());
+        Ok(Page { records, next })
+    }
+
+    async fn list(
+        mut self,
+        columns: &str,
+        query: &Query,
+        status: Status,
+        name: Option<&str>,
+    ) -> Result<Page> {
+        let mut page = Page::default();
+        for step in D::walk(status).steps(name.map(|name| (name, "?")), query.after.as_deref())? {
+            let sql = format!(
+                "SELECT {columns}{} FROM durable_tasks /* by lane */
+                 WHERE namespace = ? AND status = '{status}'{} LIMIT ?",
+                step.marks, step.clauses
+            );
+            let text = |value| Value::Text(Some(String::from_utf8_lossy(value)));
+            let mut values = vec![self.namespace()];
+            values.extend(step.values.iter().copied().map(text));
+            values.push(Value::number(query.limit - page.records.len()));
+            let rows = self.fetch(&sql, &values).await?;
+            page.records.extend(rows.iter().map(record).collect::<Result<Vec<_>>>()?);
+            if let Some(last) = rows.last().filter(|_| page.records.len() >= query.limit) {
+                let marks = (0..step.mark_count).map(|mark| last.bytes(RECORD_COLUMNS + mark));
+                let marks = marks.collect::<Result<Vec<_>>>()?;
+                return Ok(Page { next: Some(step.cursor(marks.into_iter().flatten())), ..page });
+            }
+        }
+        Ok(page)
     }
 
     async fn find_ids(mut self, select: &str, ids: &[TaskId]) -> Result<Page> {
@@ -104,6 +121,6 @@ impl<D: Dialect> Session<'_, D> {
     }
 }
 
-fn cursor<const N: usize>(after: Option<&[u8]>) -> Result<Option<[u8; N]>, StoreError> {
-    after.map(<[u8; N]>::try_from).transpose().map_err(|_| StoreError::foreign_cursor())
+fn cursor(after: Option<&[u8]>) -> Result<Option<[u8; 8]>, StoreError> {
+    after.map(<[u8; 8]>::try_from).transpose().map_err(|_| StoreError::foreign_cursor())
 }

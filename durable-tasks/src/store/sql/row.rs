@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::{Dialect, Result, Row, Scope, Value};
 use crate::record::{
-    KeyRule, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, Turn,
+    KeyRule, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, TraceContext, Turn,
 };
 use crate::store::{Insert, Set, StoreError, StoreErrorKind};
 
@@ -62,7 +62,7 @@ pub(crate) fn inserted_columns(rows: &[NewRow<'_>]) -> Vec<(usize, &'static str)
 }
 
 /// What an [`Insert`] gives, before the [`STATE_COLUMNS`].
-pub(super) const INSERTED_COLUMNS: [&str; 13] = [
+pub(super) const INSERTED_COLUMNS: [&str; 14] = [
     "namespace",
     "id",
     "task_class",
@@ -74,6 +74,7 @@ pub(super) const INSERTED_COLUMNS: [&str; 13] = [
     "lease_time",
     "lease_token",
     "lease_owner",
+    "trace_context",
     "slot",
     "blocked",
 ];
@@ -100,6 +101,7 @@ impl<'a> NewRow<'a> {
             Value::Time(lease.map(|lease| now.plus(lease.duration))),
             Value::number(lease.map_or(Token::NONE, |lease| lease.token).0),
             Value::Number(lease.map(|_| scope.node.0)),
+            Value::Text(insert.state.trace.as_ref().map(|trace| trace.as_str().into())),
             Value::Bytes(insert.slot.as_ref().map(|slot| slot.key.as_bytes())),
             Value::number(0),
         ];
@@ -194,13 +196,16 @@ fn unescape_key(stored: String) -> String {
     }
 }
 
+/// How many columns [`record`] reads.
+pub(super) const RECORD_COLUMNS: usize = 25;
+
 /// What [`record`] reads.
 pub(crate) fn record_columns<D: Dialect>(payloads: bool, outputs: bool) -> String {
     let times = ["create_time", "update_time", "next_retry_time", "lease_time"];
     format!(
         "seq, id, task_class, task_key, status, priority, retry_count, crash_count, last_error, \
          lease_token, lease_owner, {}, {}, {}, {}, unprepared, key_rule, progress, \
-         CASE WHEN slot IS NULL THEN 0 ELSE 1 END, blocked",
+         CASE WHEN slot IS NULL THEN 0 ELSE 1 END, blocked, trace_context",
         times.map(D::select_time).join(", "),
         D::SIZES.join(", "),
         if payloads { D::BODIES[0] } else { "NULL" },
@@ -224,6 +229,7 @@ pub(crate) fn record<D: Dialect>(row: &Row<D>) -> Result<Record> {
             unprepared: row.flag(19)?,
             key_rule: row.text(20)?.as_deref().and_then(KeyRule::from_word),
             progress: row.text(21)?.as_deref().and_then(Progress::from_text),
+            trace: row.text(24)?.as_deref().and_then(TraceContext::from_text),
         },
         turn: Turn::new(row.flag(22)?, row.flag(23)?),
         token: Token(row.number(9)?),

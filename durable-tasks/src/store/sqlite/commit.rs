@@ -10,8 +10,8 @@ use super::error::{Failure, Result};
 use super::open::stored_format;
 use super::row::{self, format_time, select_records, text_or_blob};
 use super::slot::{Place, Slots};
-use super::{Scope, cell};
-use crate::record::{KeyRule, Record, State, Status, Timestamp, Token, When};
+use super::{Scope, cell, report};
+use crate::record::{KeyRule, Record, State, Status, Timestamp, Token, TraceContext, When};
 use crate::store::{
     Claim, Insert, Outcome, Prune, Set, SlotChange, StoreError, Take, Target, Write, format,
 };
@@ -75,6 +75,15 @@ impl<'a> Batch<'a> {
                 .statement("UPDATE durable_tasks_format SET heartbeats = heartbeats + 1")?
                 .execute([])
                 .map(|_| Outcome::Done),
+            Write::Report(node, body) => {
+                report::write(
+                    self.connection,
+                    self.scope,
+                    (*node, body.as_deref()),
+                    &self.now_text,
+                )?;
+                self.apply(&Write::Heartbeat)
+            }
         }
     }
 
@@ -142,6 +151,7 @@ impl<'a> Batch<'a> {
         let token = lease.map_or(Token::NONE, |lease| lease.token).0;
         if is_plain(state)
             && state.output.is_none()
+            && state.trace.is_none()
             && insert.slot.is_none()
             && insert.history.is_none()
         {
@@ -184,6 +194,7 @@ impl<'a> Batch<'a> {
             state.unprepared,
             state.key_rule.map(KeyRule::as_str),
             state.progress.map(|progress| progress.to_string()),
+            state.trace.as_ref().map(TraceContext::as_str),
         ])
     }
 
@@ -412,7 +423,7 @@ impl<'a> Batch<'a> {
 
 const DELETE: &str = "DELETE FROM durable_tasks WHERE seq = ?1";
 
-/// Whether all but its status and its output is as the columns have it by default.
+/// Whether all but its status, its output and its trace is as the columns have it by default.
 fn is_plain(state: &State) -> bool {
     matches!(
         state,
@@ -425,7 +436,8 @@ fn is_plain(state: &State) -> bool {
             key_rule: None,
             progress: None,
             status: _,
-            output: _
+            output: _,
+            trace: _
         }
     )
 }

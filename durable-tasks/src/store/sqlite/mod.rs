@@ -4,10 +4,12 @@ mod cell;
 mod clock;
 mod commit;
 mod error;
+mod list;
 mod location;
 mod open;
 mod presence;
 mod read;
+mod report;
 mod row;
 mod slot;
 mod thread;
@@ -25,7 +27,7 @@ use self::presence::Presence;
 use self::thread::ConnectionThread;
 use super::format::Migrations;
 use super::{
-    Count, Filter, Identity, Migration, Outcome, Page, Query, Store, StoreError, Survey, Write,
+    Count, Identity, Migration, Outcome, Page, Query, Report, Store, StoreError, Survey, Write,
 };
 use crate::record::{NodeId, Timestamp};
 
@@ -84,11 +86,12 @@ impl Opened {
     fn new(
         location: &Location,
         migrations: &Migrations,
-        Identity { namespace, node, may_migrate }: Identity,
+        identity: Identity,
         clock: Clock,
         timeout: Duration,
     ) -> error::Result<Self> {
-        let writer = open::writer(location, migrations, may_migrate, timeout)?;
+        let writer = open::writer(location, migrations, &identity, timeout)?;
+        let Identity { namespace, node, is_a_visitor, .. } = identity;
         let writer = ConnectionThread::spawn("sqlite-writer", writer)?;
         let (reader, scanner, presence) = match location {
             // A database in memory belongs to one connection.
@@ -96,13 +99,15 @@ impl Opened {
             Location::File(path) => (
                 ConnectionThread::spawn("sqlite-reader", open::connect(path)?)?,
                 ConnectionThread::spawn("sqlite-scanner", open::connect(path)?)?,
-                Some(Presence::announce(path, node).map_err(|error| {
-                    StoreError::misconfigured(format!(
-                        "can't lock a file in the folder {}-nodes ({error}); \
+                (!is_a_visitor).then(|| Presence::announce(path, node)).transpose().map_err(
+                    |error| {
+                        StoreError::misconfigured(format!(
+                            "can't lock a file in the folder {}-nodes ({error}); \
                          this user must be able to create and write that folder",
-                        path.display()
-                    ))
-                })?),
+                            path.display()
+                        ))
+                    },
+                )?,
             ),
         };
         let format = migrations.latest();
@@ -141,11 +146,11 @@ impl Store for SqliteStore {
     }
 
     async fn find(&self, query: Query) -> Result<Page, StoreError> {
-        let thread: fn(&Opened) -> &ConnectionThread = match query.filter {
-            Filter::Status(..) => |it| &it.scanner,
-            _ => |it| &it.reader,
-        };
-        self.on(thread, move |db, scope| read::find(db, scope, &query)).await
+        self.on(|it| &it.reader, move |db, scope| read::find(db, scope, &query)).await
+    }
+
+    async fn reports(&self) -> Result<Vec<Report>, StoreError> {
+        self.on(|it| &it.reader, |db, scope| Ok(report::all(db, scope)?)).await
     }
 
     async fn counts(&self) -> Result<Vec<Count>, StoreError> {

@@ -9,7 +9,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use super::error::{Failure, Result};
 use super::location::Location;
 use crate::store::format::{Format, Migrations};
-use crate::store::{Migration, StoreError, StoreErrorKind};
+use crate::store::{Identity, Migration, StoreError, StoreErrorKind};
 
 pub(crate) const FORMAT_TABLE: &str = include_str!("sql/format.sql");
 pub(crate) const MIGRATIONS: &[Migration] =
@@ -19,15 +19,15 @@ pub(crate) const MIGRATIONS: &[Migration] =
 pub(super) fn writer(
     location: &Location,
     migrations: &Migrations,
-    may_migrate: bool,
+    identity: &Identity,
     timeout: Duration,
 ) -> Result<Connection> {
     let mut connection = match location {
         Location::Memory => Connection::open_in_memory()?,
         Location::File(path) => {
             check_path(path)?;
-            if !may_migrate && !path.exists() {
-                return Err(migrations.forbidden(Format::default()).into());
+            if !identity.may_migrate && !path.exists() {
+                return Err(migrations.forbidden(Format::default(), identity.is_a_visitor).into());
             }
             connect(path)?
         }
@@ -38,8 +38,9 @@ pub(super) fn writer(
     // the file locked. So the waiting is done here.
     let started = Instant::now();
     loop {
-        match configure(&connection, location)
-            .and_then(|()| migrate(&mut connection, migrations, may_migrate))
+        match check_format(&connection, migrations, identity)
+            .and_then(|()| configure(&connection, location))
+            .and_then(|()| migrate(&mut connection, migrations))
         {
             Err(Failure(error))
                 if error.kind() == StoreErrorKind::Unavailable && started.elapsed() < timeout =>
@@ -90,14 +91,23 @@ fn configure(connection: &Connection, location: &Location) -> Result<()> {
     )?)
 }
 
-/// A database that may not be migrated is left as it was, because the transaction is rolled back.
-fn migrate(connection: &mut Connection, migrations: &Migrations, allowed: bool) -> Result<()> {
+/// It comes first, so that a database that may not be migrated is left as it was.
+fn check_format(connection: &Connection, migrations: &Migrations, who: &Identity) -> Result<()> {
+    if who.may_migrate {
+        return Ok(());
+    }
+    let is_a_store = connection.table_exists(None, "durable_tasks_format")?;
+    let stored = if is_a_store { stored_format(connection)? } else { Format::default() };
+    match migrations.next(stored)? {
+        Some(_) => Err(migrations.forbidden(stored, who.is_a_visitor).into()),
+        None => Ok(()),
+    }
+}
+
+fn migrate(connection: &mut Connection, migrations: &Migrations) -> Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     transaction.execute_batch(FORMAT_TABLE)?;
     while let Some((script, next)) = migrations.next(stored_format(&transaction)?)? {
-        if !allowed {
-            return Err(migrations.forbidden(stored_format(&transaction)?).into());
-        }
         transaction.execute_batch(script)?;
         transaction.execute_batch(&next.as_sql())?;
         tracing::info!(version = next.version, "migrating the SQLite store");

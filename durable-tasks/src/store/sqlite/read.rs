@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params};
 use super::error::Result;
 use super::presence::Presence;
 use super::row::{self, format_time, select_records};
-use super::{Scope, cell};
+use super::{Scope, cell, list};
 use crate::record::{Name, NodeId, Record, Status, TaskId, Timestamp};
 use crate::store::{Count, Filter, Lane, LaneSurvey, Page, Query, StoreError, Survey};
 
@@ -51,7 +51,7 @@ fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<L
     }
 }
 
-/// For a status that has an index of its own, named after it.
+/// For a status whose index is in order of name.
 fn count_by_name(
     connection: &Connection,
     scope: &Scope,
@@ -73,15 +73,19 @@ fn count_by_name(
 pub(super) fn counts(connection: &mut Connection, scope: &Scope) -> Result<Vec<Count>> {
     let snapshot = connection.transaction()?;
     let mut tally = BTreeMap::<(Name, Status), u64>::new();
-    for status in [Status::Pending, Status::Running, Status::Failed] {
+    for status in [Status::Pending, Status::Running] {
         for (name, tasks) in count_by_name(&snapshot, scope, status)? {
             *tally.entry((name, status)).or_default() += tasks;
         }
     }
-    // That index is in order of time, and tallying here is faster than SQLite's sort.
-    let mut finished = snapshot
-        .prepare_cached(concat!("SELECT task_class, status ", include_str!("sql/finished.sql")))?;
-    let mut rows = finished.query([&scope.namespace])?;
+    // These indexes are in order of time, and tallying here is faster than SQLite's sort.
+    let mut ended = snapshot.prepare_cached(concat!(
+        "SELECT task_class, 'failed' FROM durable_tasks INDEXED BY durable_tasks_failed
+         WHERE status = 'failed' AND namespace = ?1
+         UNION ALL SELECT task_class, status ",
+        include_str!("sql/finished.sql")
+    ))?;
+    let mut rows = ended.query([&scope.namespace])?;
     while let Some(row) = rows.next()? {
         *tally.entry((row::name(row.get_ref(0)?), row::status(row.get_ref(1)?))).or_default() += 1;
     }
@@ -112,16 +116,16 @@ macro_rules! find {
     };
 }
 
-fn wanted(query: &Query) -> u8 {
+pub(super) fn wanted(query: &Query) -> u8 {
     u8::from(query.payloads) | u8::from(query.outputs) << 1
 }
 
 pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) -> Result<Page> {
     let (limit, wanted) = (query.limit, wanted(query));
-    let after = match query.after.as_deref() {
-        None => i64::MIN,
+    let after = || match query.after.as_deref() {
+        None => Ok(i64::MIN),
         Some(cursor) => {
-            i64::from_be_bytes(cursor.try_into().map_err(|_| StoreError::foreign_cursor())?)
+            cursor.try_into().map(i64::from_be_bytes).map_err(|_| StoreError::foreign_cursor())
         }
     };
     let namespace = &scope.namespace;
@@ -142,18 +146,12 @@ pub(super) fn find(connection: &mut Connection, scope: &Scope, query: &Query) ->
         Filter::Key(key) => select(
             connection,
             find!("WHERE namespace = ?1 AND task_key = ?3 AND seq > ?4 ORDER BY seq"),
-            (namespace, wanted, key, after),
+            (namespace, wanted, key, after()?),
             limit,
         )?,
-        Filter::Status(status, name) => select(
-            connection,
-            find!(
-                "WHERE namespace = ?1 AND status = ?3 AND task_class = ifnull(?4, task_class)
-                 AND seq > ?5 ORDER BY seq"
-            ),
-            (namespace, wanted, status.as_str(), name, after),
-            limit,
-        )?,
+        Filter::Status(status, name) => {
+            return list::page(connection, scope, query, (*status, name.as_deref()));
+        }
     };
     let last_row = records.last().filter(|_| records.len() == limit).and_then(|last| last.row);
     Ok(Page { records, next: last_row.map(|row| row.to_be_bytes().to_vec().into()) })

@@ -7,7 +7,8 @@ use rusqlite::Row;
 use rusqlite::types::{Value, ValueRef};
 
 use crate::record::{
-    KeyRule, Name, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, Turn,
+    KeyRule, Name, NodeId, Progress, Record, State, Status, TaskId, Timestamp, Token, TraceContext,
+    Turn,
 };
 use crate::store::Lane;
 pub(super) use crate::store::time_text::format_time;
@@ -23,7 +24,7 @@ macro_rules! select_records {
             "SELECT seq, id, task_class, task_key, status, priority, retry_count, crash_count, \
              create_time, update_time, next_retry_time, lease_time, lease_token, lease_owner, \
              last_error, ifnull(octet_length(output), 0), octet_length(task_data), \
-             unprepared, key_rule, progress, slot IS NOT NULL, blocked IS TRUE, ",
+             unprepared, key_rule, progress, slot IS NOT NULL, blocked IS TRUE, trace_context, ",
             $bodies,
             "\n",
             $clauses
@@ -53,7 +54,8 @@ pub(super) fn decode(row: &Row<'_>) -> rusqlite::Result<(Record, Option<&'static
             failures: failures.unwrap_or_default(),
             crashes: row.get(7)?,
             last_error: text(row.get_ref(14)?).map(Into::into),
-            output: bytes(row.get_ref(22)?),
+            output: bytes(row.get_ref(23)?),
+            trace: row.get_ref(22)?.as_str().ok().and_then(TraceContext::from_text),
             unprepared: row.get(17)?,
             key_rule: row.get_ref(18)?.as_str().ok().and_then(KeyRule::from_word),
             progress: row.get_ref(19)?.as_str().ok().and_then(Progress::from_text),
@@ -67,7 +69,7 @@ pub(super) fn decode(row: &Row<'_>) -> rusqlite::Result<(Record, Option<&'static
         owner: row.get::<_, Option<i64>>(13)?.map(NodeId),
         payload_len: row.get::<_, u32>(16)? as usize,
         output_len: row.get::<_, u32>(15)? as usize,
-        payload: bytes(row.get_ref(23)?).unwrap_or_default(),
+        payload: bytes(row.get_ref(24)?).unwrap_or_default(),
     };
     Ok((record, damage))
 }

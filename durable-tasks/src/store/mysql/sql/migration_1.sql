@@ -24,6 +24,7 @@ CREATE TABLE IF NOT EXISTS durable_tasks (
     waits_for        TINYINT       AS (IF(unprepared, 1, IF(blocked, 2, 0))) STORED,
     key_rule         VARCHAR(16),
     progress         VARCHAR(41),
+    trace_context    TEXT,
     last_error       TEXT,
     -- Not JSON, which would change the bytes. A binary column is read if its text column is null.
     task_data        LONGTEXT,
@@ -70,5 +71,14 @@ CREATE TABLE IF NOT EXISTS durable_tasks_cells (
     version   BIGINT       NOT NULL,
     value     LONGBLOB     NOT NULL,
     PRIMARY KEY (namespace, name)
+) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4
+  /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;
+
+CREATE TABLE IF NOT EXISTS durable_tasks_nodes (
+    namespace   VARCHAR(128) NOT NULL,
+    node        BIGINT       NOT NULL,
+    update_time DATETIME(3)  NOT NULL,
+    report      LONGBLOB     NOT NULL,
+    PRIMARY KEY (namespace, node)
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC CHARACTER SET utf8mb4
   /*!80017 COLLATE utf8mb4_0900_bin */ /*M! COLLATE utf8mb4_nopad_bin */;

@@ -23,6 +23,7 @@ CREATE TABLE durable_tasks (
         CASE WHEN unprepared <> 0 THEN 1 WHEN blocked <> 0 THEN 2 ELSE 0 END) STORED,
     key_rule         text,
     progress         text,
+    trace_context    text,
     last_error       text,
     -- Not jsonb, which would change the bytes. A binary column is read if its text column is null.
     task_data        text,
@@ -37,8 +38,8 @@ CREATE TABLE durable_tasks (
         AND crash_count BETWEEN 0 AND 255),
     -- A SQL_ASCII database would take such a row, and then fail every statement that returns it.
     CONSTRAINT "text is UTF-8" CHECK (
-        convert_to(concat_ws(' ', task_class, task_key, last_error, key_rule, progress), 'UTF8')
-        IS NOT NULL),
+        convert_to(concat_ws(' ', task_class, task_key, last_error, key_rule, progress,
+            trace_context), 'UTF8') IS NOT NULL),
     CONSTRAINT "task_data is given" CHECK (task_data IS NOT NULL OR task_data_binary IS NOT NULL)
 ) WITH (
     -- Every task leaves dead rows, and claims step over those until they are vacuumed.
@@ -53,9 +54,10 @@ CREATE INDEX durable_tasks_pending
     WHERE status = 'pending';
 CREATE INDEX durable_tasks_running ON durable_tasks (namespace, task_class)
     WHERE status = 'running';
-CREATE INDEX durable_tasks_failed ON durable_tasks (namespace, task_class)
+CREATE INDEX durable_tasks_failed ON durable_tasks (namespace, update_time, seq, task_class)
     WHERE status = 'failed';
-CREATE INDEX durable_tasks_finished ON durable_tasks (namespace, update_time)
+CREATE INDEX durable_tasks_finished
+    ON durable_tasks (namespace, update_time, seq, status, task_class)
     WHERE status IN ('success', 'cancelled');
 
 CREATE INDEX durable_tasks_key ON durable_tasks (namespace, task_key, seq)
@@ -82,4 +84,12 @@ CREATE TABLE durable_tasks_cells (
     version   bigint NOT NULL,
     value     bytea  NOT NULL,
     PRIMARY KEY (namespace, name)
+);
+
+CREATE TABLE durable_tasks_nodes (
+    namespace   text           COLLATE "C" NOT NULL,
+    node        bigint         NOT NULL,
+    update_time timestamptz(3) NOT NULL,
+    report      bytea          NOT NULL,
+    PRIMARY KEY (namespace, node)
 );

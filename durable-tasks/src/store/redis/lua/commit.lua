@@ -247,12 +247,23 @@ end
 -- A server that can't take writes refuses this whole script, so getting here is the proof.
 local function heartbeat() return 'd' end
 
+local function report()
+  local whose, body
+  whose, body, position = unpack_from('>c8I4c0', writes, position)
+  if body == '' then
+    call('HDEL', NODES, whose)
+  else
+    call('HSET', NODES, whose, pack('>d', now) .. body:sub(2))
+  end
+  return 'd'
+end
+
 local letters, values = {}, {}
 
 -- It has no letter of its own.
 local function follow_up() insert(letters[#letters]) end
 
-local handlers = { insert, set, renew, delete, cell, claim, prune, heartbeat, follow_up }
+local handlers = { insert, set, renew, delete, cell, claim, prune, heartbeat, follow_up, report }
 while position <= #writes do
   local handler = handlers[writes:byte(position)]
   position = position + 1

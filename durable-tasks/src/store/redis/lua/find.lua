@@ -13,16 +13,16 @@ local function sorts_before(a, b)
   return #a < #b
 end
 
--- The rank of the first entry after this one, which may have left the set since.
-local function rank_after(key, score, member)
+-- How many entries sort before this one, which may have left the set since.
+local function rank_of(key, score, member)
   local low = call('ZCOUNT', key, '-inf', '(' .. score)
   local high = call('ZCOUNT', key, '-inf', score)
   while low < high do
     local middle = math.floor((low + high) / 2)
-    if sorts_before(member, call('ZRANGE', key, middle, middle)[1]) then
-      high = middle
-    else
+    if sorts_before(call('ZRANGE', key, middle, middle)[1], member) then
       low = middle + 1
+    else
+      high = middle
     end
   end
   return low
@@ -44,7 +44,8 @@ function filters.key()
 end
 
 function filters.status()
-  local catalog, keys = call('HGETALL', catalog_of(tonumber(ARGV[5]))), {}
+  local status = tonumber(ARGV[5])
+  local catalog, keys = call('HGETALL', catalog_of(status)), {}
   for i = 1, #catalog, 2 do
     if not ARGV[6] or catalog[i + 1] == ARGV[6] then keys[#keys + 1] = catalog[i] end
   end
@@ -54,8 +55,15 @@ function filters.status()
   if cursor ~= '' then last_key, last_score, last_member = unpack_from('>Hc0Hc0Hc0', cursor) end
   for _, key in ipairs(keys) do
     if #ids < limit and not sorts_before(key, last_key) then
-      local rank = key == last_key and rank_after(key, last_score, last_member) or 0
-      local entries = call('ZRANGE', key, rank, rank + limit - #ids - 1, 'WITHSCORES')
+      local entries
+      if status == PENDING or status == RUNNING then
+        -- With a byte added, a member sorts just after itself.
+        local seen = key == last_key and rank_of(key, last_score, last_member .. '\0') or 0
+        entries = call('ZRANGE', key, seen, seen + limit - #ids - 1, 'WITHSCORES')
+      else
+        local seen = key == last_key and call('ZCARD', key) - rank_of(key, last_score, last_member) or 0
+        entries = call('ZRANGE', key, seen, seen + limit - #ids - 1, 'REV', 'WITHSCORES')
+      end
       for i = 1, #entries, 2 do ids[#ids + 1] = id_of(entries[i]) end
       if #ids == limit then
         local member, score = entries[#entries - 1], entries[#entries]

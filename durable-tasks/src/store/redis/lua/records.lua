@@ -7,7 +7,7 @@
 local FORMAT_KEY = KEYS[1]
 local PREFIX = FORMAT_KEY:sub(1, -#'format' - 1)
 local STATES, PAYLOADS, KEY_INDEX = PREFIX .. 'states', PREFIX .. 'payloads', PREFIX .. 'keys'
-local OUTPUTS, DAMAGED = PREFIX .. 'outputs', PREFIX .. 'damaged'
+local OUTPUTS, DAMAGED, NODES = PREFIX .. 'outputs', PREFIX .. 'damaged', PREFIX .. 'nodes'
 
 local PENDING, RUNNING, SUCCESS, FAILED, CANCELLED = 1, 2, 3, 4, 5
 local STATUS_WORDS = { 'pending', 'running', 'success', 'failed', 'cancelled' }
@@ -201,7 +201,7 @@ local function set_aside(index, member, state)
     id = id, status = FAILED, priority = 0, crashes = 0, blocked = 0, seq = 0, due = now,
     updated = now, lease = 0, created = now, size = call('HSTRLEN', PAYLOADS, id), token = NOBODY,
     output_size = 0, owner = NOBODY, name = index.name, key = '', slot = '',
-    details = pack('>I4BB', 0, 0, 0) .. reason,
+    details = pack('>I4BBH', 0, 0, 0, 0) .. reason,
   }
   save(record)
   return record

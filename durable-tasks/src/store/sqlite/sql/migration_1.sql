@@ -23,6 +23,7 @@ CREATE TABLE durable_tasks (
     unprepared      INTEGER NOT NULL DEFAULT 1 CHECK (unprepared BETWEEN 0 AND 1),
     key_rule        TEXT,
     progress        TEXT,
+    trace_context   TEXT,
     last_error      TEXT,
     output          ANY,
     -- Last, so that reading the other columns never walks through a large payload.
@@ -44,9 +45,10 @@ CREATE INDEX durable_tasks_pending ON durable_tasks (
     WHERE status = 'pending';
 CREATE INDEX durable_tasks_running ON durable_tasks (namespace, task_class)
     WHERE status = 'running';
-CREATE INDEX durable_tasks_failed ON durable_tasks (namespace, task_class)
+CREATE INDEX durable_tasks_failed ON durable_tasks (namespace, update_time, seq, task_class)
     WHERE status = 'failed';
-CREATE INDEX durable_tasks_finished ON durable_tasks (namespace, update_time, status, task_class)
+CREATE INDEX durable_tasks_finished ON durable_tasks (
+    namespace, update_time, seq, status, task_class)
     WHERE status = 'success' OR status = 'cancelled';
 
 CREATE INDEX durable_tasks_key ON durable_tasks (namespace, task_key)
@@ -72,4 +74,12 @@ CREATE TABLE durable_tasks_cells (
     version   INTEGER NOT NULL,
     value     BLOB    NOT NULL,
     PRIMARY KEY (namespace, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE durable_tasks_nodes (
+    namespace   TEXT    NOT NULL,
+    node        INTEGER NOT NULL,
+    update_time TEXT    NOT NULL,
+    report      BLOB    NOT NULL,
+    PRIMARY KEY (namespace, node)
 ) STRICT, WITHOUT ROWID;

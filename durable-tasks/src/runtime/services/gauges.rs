@@ -1,0 +1,157 @@
+//! Keeps the gauges current. Unless a recorder is installed, it asks the stores nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+
+use crate::chain::Tier;
+use crate::meters::{self, Metric};
+use crate::record::{DEAD_LETTER_NOTE, MAX_STORED_NAME_BYTES, Status};
+use crate::registry;
+use crate::runtime::events::OTHER_NAMES;
+use crate::runtime::node::Node;
+use crate::store::{Count, Survey};
+
+const PERIOD: Duration = Duration::from_secs(1);
+const STORE_PERIOD: Duration = Duration::from_secs(2);
+/// A SQL store reads an entry for each task that it counts, and then rests this many times as long.
+const REST_AFTER_COUNTING: u32 = 100;
+/// A recorder keeps each series for good, so only this many names that the program lacks get one.
+const MAX_UNKNOWN_NAMES: usize = 100;
+
+pub(super) async fn run(node: Arc<Node>) {
+    let of_node = async {
+        loop {
+            set_own(&node);
+            tokio::time::sleep(PERIOD).await;
+        }
+    };
+    let of_stores = async {
+        let mut readings = Vec::from_iter(node.chain.tiers.iter().map(|_| Reading::default()));
+        let mut unknown = BTreeSet::new();
+        while !node.shutdown.is_over() {
+            if set_own(&node) {
+                node.events.announce();
+                let tiers = node.chain.tiers.iter().zip(&mut readings);
+                join_all(tiers.map(|(tier, reading)| reading.refresh(&node, tier))).await;
+                set_by_name(&node, &readings, &mut unknown);
+            }
+            tokio::time::sleep(STORE_PERIOD).await;
+        }
+    };
+    tokio::join!(of_node, of_stores);
+}
+
+/// Says whether a recorder listens.
+fn set_own(node: &Node) -> bool {
+    let namespace = &node.settings.namespace;
+    for queue in node.pool.usage() {
+        let set = |metric: Metric, value: usize| {
+            metric.series(namespace, &[("queue", &queue.name)]).set(value as f64);
+        };
+        set(meters::WORKERS, queue.workers);
+        set(meters::BUSY, queue.busy);
+        set(meters::WAITING, queue.waiting);
+    }
+    let mut is_heard = false;
+    for tier in node.tier_health() {
+        for (metric, holds) in [(meters::TIER_UP, tier.up), (meters::TIER_FULL, tier.full)] {
+            let series = metric.series(namespace, &[("store", &tier.label)]);
+            is_heard |= series.set_if_heard(u8::from(holds).into());
+        }
+    }
+    is_heard
+}
+
+/// What a store last showed. It stands through an outage: the backlog hasn't gone away.
+#[derive(Default)]
+struct Reading {
+    survey: Option<Survey>,
+    counts: Option<Vec<Count>>,
+    next_count: Option<Instant>,
+}
+
+impl Reading {
+    async fn refresh(&mut self, node: &Arc<Node>, tier: &Tier) {
+        if tier.health.is_down() {
+            return;
+        }
+        if tier.is_broker {
+            let labels = [("store", tier.label())];
+            let series = meters::BROKER_BACKLOG.series(&node.settings.namespace, &labels);
+            return tier.backlog().await.map_or((), |it| series.set(it.messages as f64));
+        }
+        let Ok(survey) = node.survey(tier).await else { return };
+        self.survey = Some(survey);
+        let asked_at = Instant::now();
+        if self.next_count.is_none_or(|at| asked_at >= at) {
+            self.counts = tier.counts().await.ok().or(self.counts.take());
+            self.next_count = Some(asked_at + asked_at.elapsed() * REST_AFTER_COUNTING);
+        }
+    }
+}
+
+#[derive(Default)]
+struct Figures {
+    stored: BTreeMap<Status, u64>,
+    oldest_due: Duration,
+}
+
+/// The Prometheus exporter takes a backslash for an escape, so two such names could become one.
+fn suits_a_label(name: &str) -> bool {
+    (1..=MAX_STORED_NAME_BYTES).contains(&name.len())
+        && !name.contains(|character: char| character == '\\' || character.is_control())
+}
+
+fn set_by_name(node: &Node, readings: &[Reading], unknown: &mut BTreeSet<String>) {
+    let mut label_of = |name: &str| match node.registry.get(name) {
+        Some(entry) => entry.options().name.to_owned(),
+        None if unknown.contains(name)
+            || unknown.len() < MAX_UNKNOWN_NAMES && suits_a_label(name) =>
+        {
+            unknown.insert(name.to_owned());
+            name.to_owned()
+        }
+        None => OTHER_NAMES.to_owned(),
+    };
+    let mut by_label = BTreeMap::<String, Figures>::new();
+    for Survey { now, lanes, .. } in readings.iter().filter_map(|it| it.survey.as_ref()) {
+        for lane in lanes.iter().filter(|it| it.lane.name != DEAD_LETTER_NOTE) {
+            let oldest = &mut by_label.entry(label_of(&lane.lane.name)).or_default().oldest_due;
+            *oldest = now.since(lane.first_due).max(*oldest);
+        }
+    }
+    let counts = readings.iter().filter_map(|it| it.counts.as_ref());
+    for Count { name, status, tasks } in counts.clone().flatten() {
+        if name != DEAD_LETTER_NOTE {
+            *by_label.entry(label_of(name)).or_default().stored.entry(*status).or_default() +=
+                tasks;
+        }
+    }
+    // A name that has no tasks left goes back to zero.
+    let known = registry::entries().into_iter().map(|entry| entry.options().name);
+    for label in known.chain([OTHER_NAMES]).map(str::to_owned).chain(unknown.iter().cloned()) {
+        by_label.entry(label).or_default();
+    }
+
+    let (namespace, was_counted) = (&node.settings.namespace, counts.count() > 0);
+    for (task, Figures { stored, oldest_due }) in &by_label {
+        let series = |metric: Metric| metric.series(namespace, &[("task", task)]);
+        let options = node.registry.get(task).map(|entry| entry.options());
+        let is_paused = options.map_or_else(|| node.pauses.has(task), |it| node.pauses.covers(it));
+        let runs_here = options.is_some_and(|it| node.pool.queue_named(it.queue).is_some());
+        series(meters::OLDEST_DUE).set(*oldest_due);
+        series(meters::PAUSED).set(u8::from(is_paused));
+        series(meters::RUNNABLE).set(u8::from(runs_here));
+        if was_counted {
+            let count = |status| stored.get(&status).map_or(0.0, |&tasks| tasks as f64);
+            series(meters::BACKLOG).set(count(Status::Pending));
+            for status in Status::ALL {
+                let labels = [("task", &**task), ("status", status.as_str())];
+                meters::STORED.series(namespace, &labels).set(count(status));
+            }
+        }
+    }
+}
