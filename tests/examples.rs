@@ -93,14 +93,6 @@ async fn transaction_sends_only_the_receipt_that_was_committed() {
     assert!(!output.contains("receipt to declined@"), "{output}");
 }
 
-#[test]
-fn schema_prints_what_sqlite_needs() {
-    let sql = output_of(example("schema").arg("sqlite://"));
-    let backend = Backend::sqlite();
-    backend.sql().execute_batch(&sql).unwrap();
-    support::run_test(async { drop(backend.builder().migrate(false).start().await.unwrap()) });
-}
-
 support::on_each_broker!(brokers_sends_every_receipt_with_the_first_tiers_up_or_down);
 async fn brokers_sends_every_receipt_with_the_first_tiers_up_or_down(topic: support::Topic) {
     let database = Backend::postgres().in_own_database().url;

@@ -1,11 +1,11 @@
 //! Finding, counting and pruning.
 
 use durable_tasks::store::{
-    Count, Filter, Insert, Outcome, Prune, Query, State, Target, Timestamp, When, Write,
+    Count, Filter, Insert, NodeId, Outcome, Prune, Query, State, Target, Timestamp, When, Write,
 };
 use durable_tasks::{Status, TaskId};
 use support::backend::{Raw, leased, pending};
-use support::{Backend, ms, on_each_store, on_sqlite, secs};
+use support::{Backend, ms, on_each_store, on_each_table, on_sqlite, secs};
 
 use crate::{assert_outcome, ids};
 
@@ -100,6 +100,64 @@ async fn pages_of_a_status_show_each_task_once(backend: Backend) {
         assert_eq!(pages(Status::Failed, None).await, failed);
         assert_eq!(pages(Status::Success, None).await, []);
     }
+}
+
+on_each_store!(pending_tasks_come_by_due_time_and_ended_ones_newest_first);
+async fn pending_tasks_come_by_due_time_and_ended_ones_newest_first(backend: Backend) {
+    let raw = backend.raw().await;
+    for status in [Status::Pending, Status::Success, Status::Failed, Status::Cancelled] {
+        let at = |second: u64| {
+            let time = Timestamp::from_millis(second * 1000);
+            Insert { due: When::At(time), history: Some((time, time)), ..with_status("a", status) }
+        };
+        let ids = raw.insert_all([2, 1, 3, 2, 2].map(at)).await;
+        let order = if status == Status::Pending { [1, 0, 3, 4, 2] } else { [2, 4, 3, 0, 1] };
+        for limit in [1, 2, 9] {
+            let found = all_pages(&raw, Filter::Status(status, None), limit).await;
+            assert_eq!(found, order.map(|place| ids[place]), "{status}, by {limit}");
+        }
+    }
+}
+
+on_each_table!(paging_misses_no_row_whose_time_was_written_by_hand);
+async fn paging_misses_no_row_whose_time_was_written_by_hand(backend: Backend) {
+    let raw = backend.raw().await;
+    for time in ["1960-01-01 00:00:00", "2020-01-01 00:00:00"].repeat(3) {
+        let sql = format!(
+            "INSERT INTO durable_tasks (task_class, task_data, status, next_retry_time, update_time)
+             VALUES ('a', '{{}}', 'pending', '{time}', '{time}'), ('a', '{{}}', 'failed', '{time}', '{time}')"
+        );
+        backend.shell(&sql).unwrap();
+    }
+    for status in [Status::Pending, Status::Failed] {
+        let mut found = sorted(all_pages(&raw, Filter::Status(status, None), 2).await);
+        assert_eq!(found.len(), 6);
+        found.dedup();
+        assert_eq!(found.len(), 6);
+    }
+}
+
+on_each_store!(a_report_is_replaced_removed_and_aged);
+async fn a_report_is_replaced_removed_and_aged(backend: Backend) {
+    let raw = backend.raw().await;
+    let report =
+        |node, body: Option<&'static str>| Write::Report(NodeId(node), body.map(Into::into));
+    let outcomes = raw
+        .commit([
+            report(1, Some("old")),
+            report(2, Some("x")),
+            report(1, Some("\0")),
+            report(1, Some("\0")),
+        ])
+        .await;
+    assert_outcome!(&outcomes[..], [Outcome::Done, Outcome::Done, Outcome::Done, Outcome::Done]);
+    raw.commit([report(2, None), report(3, None)]).await;
+    tokio::time::sleep(ms(50)).await;
+    let [only] = &raw.store.reports().await.unwrap()[..] else { panic!("not one report") };
+    assert_eq!((only.node, &only.body[..]), (NodeId(1), &b"\0"[..]));
+    assert!((ms(49)..secs(60)).contains(&only.age), "{:?}", only.age);
+    let stranger = Backend { namespace: TaskId::new().to_string(), ..backend.clone() }.raw().await;
+    assert_eq!(stranger.store.reports().await.unwrap(), []);
 }
 
 on_each_store!(paging_goes_on_after_its_last_task_is_deleted);

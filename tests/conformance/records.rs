@@ -23,6 +23,7 @@ async fn a_record_comes_back_as_it_went_in(backend: Backend) {
         unprepared: true,
         key_rule: Some(KeyRule::OrderedSkipFailed),
         progress: Some(Progress { done: u64::MAX, total: u64::MAX }),
+        trace: durable_tasks::store::TraceContext::new("00-1-2-01", "a='b'"),
     };
     let due = Timestamp::from_millis(1_234_567_890_123);
     let insert = Insert {
