@@ -116,7 +116,7 @@ async fn main() -> anyhow::Result<()> {
         .route("/ready", get(async |State::<Runtime>(tasks)| probe(tasks.health().ready)))
         .with_state(tasks.clone());
     if let Ok(token) = std::env::var("DASHBOARD_TOKEN") {
-        app = app.nest("/jobs", Dashboard::new(tasks.admin()).with_token(token)?);
+        app = app.nest_service("/jobs", Dashboard::new(tasks.admin()).with_token(token)?);
     }
     println!("listening on {}", listener.local_addr()?);
 

@@ -4,8 +4,9 @@ groups:
   - name: durable-tasks
     rules:
       - alert: DurableTasksNoTierTakesTasks
-        expr: max without (store) (durable_tasks_tier_up * (1 - durable_tasks_tier_full)) == 0
-        for: 1m
+        expr: |
+          max without (store) (durable_tasks_tier_up * (1 - max_over_time(durable_tasks_tier_full[1m]))) == 0
+        for: 2m
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} can store no task: each of its tiers is down or full."

@@ -46,6 +46,16 @@ async fn two_of_each() {
         silent.thaw();
     }
 
+    // An idle node checks the topic, which mustn't need a name server either.
+    let idle = on_broker(&topic.url, &backend).store_timeout(secs(4)).submit_only();
+    let idle = idle.start().await.unwrap();
+    names.iter().for_each(Server::freeze);
+    tokio::time::sleep(secs(8)).await;
+    let health = idle.health();
+    names.iter().for_each(Server::thaw);
+    assert!(health.ready, "{health:?}");
+    idle.shutdown().await.unwrap();
+
     // With no other tier to send to.
     let web =
         on_broker(&topic.url, &backend).store_timeout(secs(6)).submit_only().start().await.unwrap();

@@ -37,8 +37,11 @@ async fn tasks_run_from_the_fallback_and_their_records_come_home(backend: Backen
     assert_eq!(home.count(Status::Success).await, 1);
     assert!(tasks.get(before.id()).await.unwrap().is_some());
     let first = handles[0].as_ref().unwrap().id();
-    let [ran, waiting] =
+    let [mut ran, waiting] =
         [tasks.get(first).await, tasks.get(later.id()).await].map(|it| it.unwrap().unwrap());
+
+    // A lease stays behind, and with it the name of its node.
+    assert!(ran.node.take().is_some());
 
     switch.turn_on();
     until_empty(&spool).await;

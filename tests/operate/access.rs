@@ -43,7 +43,8 @@ async fn without_the_token_nothing_is_shown_or_changed(backend: Backend) {
         assert_mentions(dashboard.clone().with_token::<()>(weak).unwrap_err(), &["at least 16"]);
     }
     let dashboard = dashboard.with_token(format!("{TOKEN}\r\n")).unwrap();
-    let url = serve(Router::new().nest("/jobs", dashboard)).await + "/jobs";
+    let url = serve(Router::new().nest_service("/jobs", dashboard)).await + "/jobs";
+    assert_eq!(status(http.get(format!("{url}/")).bearer_auth(TOKEN)).await, 200);
 
     let sign_in =
         async |form: String| http.post(format!("{url}/sign-in")).body(form).send().await.unwrap();

@@ -104,6 +104,17 @@ async fn a_bulk_change_asks_first_and_spares_what_came_meanwhile(backend: Backen
 
     assert_eq!(run(&backend, &["retry", "--all", "--yes"]).ok(), "Retried 2 tasks.\n");
     assert_eq!(raw.count(Status::Pending).await, 3);
+
+    // An old task that comes to have the status is spared too.
+    let old = raw.insert(failed("a")).await;
+    let admin = crate::admin(&backend).await;
+    let filter = durable_tasks::TaskFilter::new().status(Status::Pending);
+    let preview =
+        admin.preview(durable_tasks::admin::Action::Delete, filter.clone()).await.unwrap();
+    tokio::time::sleep(support::ms(5)).await;
+    admin.retry(old).await.unwrap();
+    assert_eq!((preview.tasks, admin.delete(filter.as_of(preview.as_of)).await.unwrap()), (3, 3));
+    assert!(raw.find(old).await.is_some());
 }
 
 on_each_store!(a_list_has_each_task_once_and_ends_quietly_on_a_closed_pipe);

@@ -148,6 +148,10 @@ async fn a_nodes_own_dashboard_shows_which_of_its_tiers_is_down(backend: Backend
     site.until_shown("overview", &[">live<", "1 node", "Asia/Shanghai", "30 3 1 1 *"]).await;
     switch.turn_off();
     site.until_shown("overview", &[">down<", "switched off", "what it holds is left out"]).await;
+    let id = tasks.submit(support::probe::gated(4711)).await.unwrap().id().to_string();
+    site.until_shown("tasks?q=4711", &[&id, "its tasks are left out"]).await;
+    site.until_shown("matching/cancel?q=4711", &["Cancel: 1 task"]).await;
+    backend.probe.open_gate();
     switch.turn_on();
     tasks.shutdown().await.unwrap();
     site.until_shown("overview", &["out of date", "has shut down"]).await;
@@ -165,4 +169,15 @@ async fn through_an_outage_the_overview_keeps_its_last_figures() {
     assert_eq!(site.get("tasks").await.0, 503);
     server.restart().await;
     until("it is current", async || !site.get("overview").await.1.contains("out of date")).await;
+}
+
+on_sqlite!(a_count_may_outlast_the_deadline_of_a_store_that_answers);
+async fn a_count_may_outlast_the_deadline_of_a_store_that_answers(backend: Backend) {
+    backend.raw().await.insert(failed(1)).await;
+    let mut store = Tap::new(&backend.url, |_| std::future::ready(Ok(())));
+    store.counting_takes = support::secs(5);
+    let tasks = backend.builder_without_store().custom_store(store).start().await.unwrap();
+    let site = Site::of(tasks.admin()).await;
+    assert_mentions(site.get("overview").await.1, &["<strong>…</strong>"]);
+    site.until_shown("overview", &["<strong>1</strong>"]).await;
 }

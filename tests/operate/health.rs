@@ -60,6 +60,7 @@ async fn a_full_store_fails_readiness_until_it_takes_a_task() {
     let server = Server::redis(&[]).await;
     let tasks = server.backend().start_submit_only().await;
     server.command(&["CONFIG", "SET", "maxmemory", "1"]);
+    until("it knows without a submit", async || !tasks.health().ready).await;
     tasks.submit(double(1)).await.unwrap_err();
     let health = tasks.health();
     assert!(

@@ -70,10 +70,12 @@ async fn each_event_is_counted_once(backend: Backend) {
         ],
     )
     .await;
-    let waited = value(&backend, r#"oldest_due_age_seconds{task="gated"}"#).unwrap();
+    let age = || value(&backend, r#"oldest_due_age_seconds{task="gated"}"#).unwrap();
+    until("the first has waited", async || age() > 0.0).await;
+    let waited = age();
     backend.probe.open_gate();
     tasks.idle().await;
-    assert!(waited > 0.0 && value(&backend, r#"wait_seconds_sum{task="gated"}"#) > Some(waited));
+    assert!(value(&backend, r#"wait_seconds_sum{task="gated"}"#) > Some(waited));
 
     failed_charge(&tasks, "hunter2", "hunter2").await;
     backend.raw().await.insert(pending("stumbled", "{}")).await;
@@ -138,8 +140,8 @@ async fn an_outage_shows_and_leaves_the_backlog_standing(backend: Backend) {
     backend.raw().await.insert(pending("gated", "{}")).await;
     until_values(&backend, &[(r#"backlog{task="gated"}"#, 1)]).await;
     switch.turn_off();
-    tasks.submit(gated(2)).await.unwrap_err();
-    until_values(&backend, &[("tier_up", 0), (r#"refused_total{task="gated"}"#, 1)]).await;
+    assert!(tasks.submit_all((0..5000).map(gated)).await.iter().all(Result::is_err));
+    until_values(&backend, &[("tier_up", 0), (r#"refused_total{task="gated"}"#, 5000)]).await;
     tokio::time::sleep(secs(3)).await;
     assert_eq!(value(&backend, r#"backlog{task="gated"}"#), Some(1.0));
     assert_eq!(value(&backend, r#"submitted_total{task="gated"}"#), Some(0.0));

@@ -82,6 +82,8 @@ async fn lines_and_keys_hold_after_a_move(from: Backend, to: Backend) {
     let unique = tasks.submit(only_one(1)).delay(secs(3600)).await.unwrap().id();
     let twin = tasks.submit(only_one(2)).delay(secs(3600)).await.unwrap().id();
     tasks.shutdown().await.unwrap();
+    run(&from, &["submit", "in_turn", "--args", r#"{"line":1,"n":30}"#]).ok();
+    assert_mentions(run(&from, &["export", "--status", "pending"]).err, &["without --status"]);
     let running = from.raw().await.insert(leased("only_one", r#"{"n":3}"#, secs(600))).await;
 
     let tasks = to.start().await;
@@ -96,8 +98,8 @@ async fn lines_and_keys_hold_after_a_move(from: Backend, to: Backend) {
     tasks.idle().await;
     assert!(to.probe.starts().is_empty(), "they wait behind the one that failed");
     assert_eq!(tasks.retry(TaskFilter::new().name("in_turn")).await.unwrap(), 1);
-    to.probe.until_started(30).await;
-    assert_eq!(to.probe.starts(), Vec::from_iter(0..30));
+    to.probe.until_started(31).await;
+    assert_eq!(to.probe.starts(), Vec::from_iter(0..=30));
 }
 
 on_sqlite!(bad_lines_are_told_by_number_and_the_others_go_in);

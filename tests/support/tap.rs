@@ -13,6 +13,7 @@ use durable_tasks::store::{
 pub struct Tap<F> {
     inner: Box<dyn Store>,
     before_commit: F,
+    pub counting_takes: Duration,
 }
 
 impl<F, Hook> Tap<F>
@@ -21,7 +22,7 @@ where
     Hook: Future<Output = Result<(), StoreError>>,
 {
     pub fn new(url: &str, before_commit: F) -> Self {
-        Self { inner: store::from_url(url).unwrap(), before_commit }
+        Self { inner: store::from_url(url).unwrap(), before_commit, counting_takes: Duration::ZERO }
     }
 }
 
@@ -37,6 +38,10 @@ where
 
     fn is_local(&self) -> bool {
         self.inner.is_local()
+    }
+
+    fn is_full(&self) -> bool {
+        self.inner.is_full()
     }
 
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
@@ -57,6 +62,9 @@ where
     }
 
     async fn counts(&self) -> Result<Vec<Count>, StoreError> {
+        if !self.counting_takes.is_zero() {
+            tokio::time::sleep(self.counting_takes).await;
+        }
         self.inner.counts().await
     }
 

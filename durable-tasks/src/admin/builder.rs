@@ -85,7 +85,7 @@ impl AdminBuilder {
         for tier in chain.tiers.iter().map(Arc::clone) {
             committer.spawn(async move { tier.commit_forever().await });
         }
-        Ok(Admin::new(chain, &namespace, None, committer))
+        Ok(Admin::new(chain, &namespace, committer))
     }
 }
 

@@ -46,7 +46,9 @@ impl Change<'_> {
             Selection::One(id) => self.one(id, &mut sweep).await?,
             Selection::Many(filter) => {
                 sweep.left = filter.limit.unwrap_or(usize::MAX);
-                for tier in self.chain.in_reading_order() {
+                for tier in
+                    self.chain.in_reading_order().filter(|it| filter.reaches(self.chain, it))
+                {
                     self.many(tier, &filter, &mut sweep).await?;
                 }
             }
@@ -81,10 +83,15 @@ impl Change<'_> {
         let now = tier.survey().await?.now;
         let began = filter.as_of.map_or(now, |as_of| as_of.min(now));
         let removes = matches!(self.action, Action::Cancel | Action::Delete);
-        let follows_its_task = removes && !filter.status.is_some_and(Status::has_ended);
+        // Without a status, a task is meant wherever it moves on to.
+        let follows_its_task =
+            removes && !filter.status.is_some_and(|it| it.has_ended() || filter.as_of.is_some());
         // Otherwise a task that fails again at once would be run again without end.
         let is_meant = |record: &Record| {
-            (if follows_its_task { record.created_at } else { record.updated_at }) <= began
+            // Each report of progress counts as a change.
+            let reports = record.state.status == Status::Running && record.state.progress.is_some();
+            (if follows_its_task || reports { record.created_at } else { record.updated_at })
+                <= began
                 && filter.matches(record)
                 && self.action.statuses().contains(&record.state.status)
         };

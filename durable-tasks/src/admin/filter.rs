@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use bytes::Bytes;
 
 use super::TaskRecord;
+use crate::chain::{Chain, Tier};
 use crate::error::Error;
 use crate::record::{DEAD_LETTER_NOTE, Record, Status, TaskId, Timestamp};
 use crate::store::Filter;
@@ -27,6 +28,7 @@ pub struct TaskFilter {
     pub(super) key: Option<String>,
     pub(super) status: Option<Status>,
     pub(super) outlines: bool,
+    skips_stores_that_are_down: bool,
     pub(super) as_of: Option<Timestamp>,
     pub(crate) limit: Option<usize>,
     pub(super) after: Option<Cursor>,
@@ -73,6 +75,16 @@ impl TaskFilter {
     /// such as [`Preview::as_of`](super::Preview::as_of).
     pub fn as_of(self, time: SystemTime) -> Self {
         Self { as_of: Some(Timestamp::not_before(time)), ..self }
+    }
+
+    /// For a list or a change on a node with fallbacks: passes over the stores that are down while
+    /// another is up, in place of failing.
+    pub fn in_stores_that_are_up(self) -> Self {
+        Self { skips_stores_that_are_down: true, ..self }
+    }
+
+    pub(super) fn reaches(&self, chain: &Chain, store: &Tier) -> bool {
+        !(self.skips_stores_that_are_down && chain.can_do_without(store))
     }
 
     pub(crate) fn covers(&self, name: &str, key: Option<&str>, status: Status) -> bool {

@@ -138,7 +138,7 @@ fn read(json: &str) -> Result<TaskRecord, String> {
             saved: line.saved.map(|saved| saved.get().to_owned().into()),
             unprepared: !line.prepared,
             key_rule: key_rule.transpose()?,
-            ..Inner::default()
+            is_an_outline: false,
         },
     })
 }

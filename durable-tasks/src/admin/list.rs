@@ -26,6 +26,10 @@ pub(crate) async fn list(
         if tasks.len() >= limit || bytes >= PAGE_BYTES {
             return Ok(TaskPage { tasks, next: Some(cursor) });
         }
+        if !filter.reaches(chain, tier) {
+            cursor = Cursor { source: cursor.source + 1, within: None };
+            continue;
+        }
         let query =
             |limit| Query { after: cursor.within.clone(), ..Query::new(source.clone(), limit) };
         // Of one key's tasks, few may have the name and status.

@@ -63,11 +63,21 @@ use crate::record::{Record, TaskId};
 pub struct Admin {
     chain: Arc<Chain>,
     namespace: Arc<str>,
-    /// The thread that drives a node's connections, if they are a node's.
-    services: Option<Handle>,
-    /// Keeps the committers running.
-    _owner: Arc<dyn Send + Sync>,
+    owner: Arc<dyn Owner>,
 }
+
+/// What keeps the committers running.
+pub(crate) trait Owner: Send + Sync {
+    /// The thread that drives a node's connections, if they are a node's.
+    fn services(&self) -> Option<&Handle> {
+        None
+    }
+
+    /// Is shown each record that was changed, as it was before.
+    fn note_change(&self, _action: Action, _store: &Tier, _record: &Record) {}
+}
+
+impl Owner for JoinSet<()> {}
 
 impl Admin {
     /// `Admin::builder().store(url).open()`.
@@ -84,13 +94,8 @@ impl Admin {
         AdminBuilder::new()
     }
 
-    pub(crate) fn new(
-        chain: Arc<Chain>,
-        namespace: &str,
-        services: Option<Handle>,
-        owner: impl Send + Sync + 'static,
-    ) -> Self {
-        Self { chain, namespace: namespace.into(), services, _owner: Arc::new(owner) }
+    pub(crate) fn new(chain: Arc<Chain>, namespace: &str, owner: impl Owner + 'static) -> Self {
+        Self { chain, namespace: namespace.into(), owner: Arc::new(owner) }
     }
 
     /// The namespace that it sees.
@@ -198,10 +203,10 @@ impl Admin {
         tasks: S,
         on_change: impl Fn(TaskId) + Send + Sync + 'static,
     ) -> Result<S::Output, Error> {
-        let selection = tasks.into_selection();
+        let (selection, owner) = (tasks.into_selection(), Arc::clone(&self.owner));
         let changing = self.with_chain(|chain| async move {
             let on_change = |tier: &Tier, record: &Record| {
-                tier.ask_for_survey();
+                owner.note_change(action, tier, record);
                 on_change(record.id);
             };
             Change { chain: &chain, action, on_change: &on_change }.make(selection).await
@@ -276,7 +281,7 @@ impl Admin {
 
     /// Lets go of the store's connections and files, for every clone. A runtime's stay open.
     pub async fn close(self) {
-        if self.services.is_none() {
+        if self.owner.services().is_none() {
             self.chain.close().await;
         }
     }
@@ -291,7 +296,7 @@ impl Admin {
         F: Future<Output = Result<T, Error>> + Send + 'static,
     {
         let work = work(Arc::clone(&self.chain));
-        let Some(services) = &self.services else { return work.await };
+        let Some(services) = self.owner.services() else { return work.await };
         // It ends the work if it is dropped.
         let mut running = JoinSet::new();
         running.spawn_on(work, services);

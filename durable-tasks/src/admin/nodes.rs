@@ -94,7 +94,7 @@ pub struct TierHealth {
     pub label: String,
     /// Whether the node's writes reach it.
     pub up: bool,
-    /// Whether it has just refused a new task for want of room.
+    /// Whether it refuses new tasks for want of room.
     pub full: bool,
     /// Why it is down or full.
     pub error: Option<String>,
@@ -102,7 +102,7 @@ pub struct TierHealth {
 
 impl TierHealth {
     pub(crate) fn of(tier: &Tier) -> Self {
-        let (up, full) = (!tier.health.is_down(), tier.health.is_full());
+        let (up, full) = (!tier.health.is_down(), tier.health.is_full() || tier.says_it_is_full());
         let error = tier.health.last_error().filter(|_| !up || full).map(|it| it.to_string());
         Self { label: tier.label().to_owned(), up, full, error }
     }

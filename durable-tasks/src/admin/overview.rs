@@ -30,7 +30,8 @@ pub struct Overview {
     pub nodes: Vec<NodeInfo>,
     /// The cron tasks, by name.
     pub schedules: Vec<CronSchedule>,
-    /// The stores that didn't answer, while another did.
+    /// The stores that didn't answer, while another did. Pauses and schedules are kept in the first,
+    /// and so are missing while that is among these.
     pub unreachable: Vec<String>,
 }
 
@@ -72,7 +73,7 @@ impl Overview {
     }
 
     pub(super) async fn read(chain: &Chain) -> Result<Self, StoreError> {
-        let read = async |store: &Tier| match store.health.is_down() && chain.has_a_store_up() {
+        let read = async |store: &Tier| match chain.can_do_without(store) {
             true => Err(store.why_down()),
             false => try_join(store.survey(), store.reports()).await,
         };

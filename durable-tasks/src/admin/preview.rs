@@ -21,7 +21,8 @@ pub(super) async fn preview(
     action: Action,
     filter: TaskFilter,
 ) -> Result<Preview, Error> {
-    let as_of = first_store(chain)?.survey().await?.now.into();
+    let store = chain.stores.iter().find(|store| filter.reaches(chain, store));
+    let as_of = store.map_or(first_store(chain), |it| Ok(it))?.survey().await?.now.into();
     let most = filter.limit.map_or(u64::MAX, |limit| limit as u64);
     if filter.key.is_none() {
         let stats = Stats::new(chain.counts().await?);

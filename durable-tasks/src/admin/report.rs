@@ -51,7 +51,8 @@ pub struct TaskRecord {
     pub due_at: SystemTime,
     /// When it succeeded, failed for good or was cancelled.
     pub finished_at: Option<SystemTime>,
-    /// The [`NodeInfo::id`](super::NodeInfo::id) of the node that has it, or had it last.
+    /// The [`NodeInfo::id`](super::NodeInfo::id) of the node that has it, or last had it in
+    /// this store.
     pub node: Option<i64>,
     /// Its submitter's trace context.
     pub trace: Option<TraceContext>,
@@ -61,8 +62,6 @@ pub struct TaskRecord {
 /// What only an export and an import need.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Inner {
-    pub row: Option<i64>,
-    pub bytes: usize,
     pub is_an_outline: bool,
     pub saved: Option<Bytes>,
     pub unprepared: bool,
@@ -72,7 +71,7 @@ pub(super) struct Inner {
 impl TaskRecord {
     pub(crate) fn new(record: Record, max_payload: usize) -> Self {
         let payload = compression::unpack_or_keep(&record.payload, max_payload).into_owned();
-        let (bytes, state) = (record.size(), record.state);
+        let state = record.state;
         let succeeded = state.status == Status::Success;
         let (output, saved) = if succeeded { (state.output, None) } else { (None, state.output) };
         Self {
@@ -95,8 +94,6 @@ impl TaskRecord {
             node: record.owner.map(|node| node.0),
             trace: state.trace,
             inner: Inner {
-                row: record.row,
-                bytes,
                 is_an_outline: false,
                 saved,
                 unprepared: state.unprepared,

@@ -37,7 +37,7 @@ impl Chain {
         let mut found = Found::default();
         let query = Query::new(Filter::Ids(ids.to_vec()), ids.len());
         for tier in self.in_reading_order() {
-            if !thorough && tier.health.is_down() && self.has_a_store_up() {
+            if !thorough && self.can_do_without(tier) {
                 found.gap = Some((tier.position, tier.why_down()));
                 continue;
             }
@@ -79,7 +79,7 @@ impl Chain {
     pub async fn counts(&self) -> Result<Counts, StoreError> {
         let count = async |tier: &Arc<Tier>| match tier.is_broker {
             true => tier.backlog().await.map(|backlog| (Vec::new(), backlog.messages)),
-            false => tier.counts().await.map(|stored| (stored, 0)),
+            false => tier.counts_patiently().await.map(|stored| (stored, 0)),
         };
         let answers = join_all(self.tiers.iter().map(count)).await;
         let (mut counts, mut errors, mut is_enough) = (Counts::default(), Vec::new(), false);

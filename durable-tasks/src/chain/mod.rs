@@ -74,6 +74,11 @@ impl Chain {
         self.stores.iter().any(|store| !store.health.is_down())
     }
 
+    /// Whether it is down while another store is up.
+    pub fn can_do_without(&self, store: &Tier) -> bool {
+        store.health.is_down() && self.has_a_store_up()
+    }
+
     /// Goes up with each insert or new state that lands, and not with the upkeep of leases.
     pub fn progress(&self) -> u64 {
         self.tiers.iter().map(|tier| tier.committer.progress()).sum()

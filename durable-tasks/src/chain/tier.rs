@@ -16,7 +16,8 @@ use super::outlet::Outlet;
 use crate::meters::{self, Series};
 use crate::record::{Record, TaskId, Timestamp};
 use crate::store::{
-    Count, Filter, Identity, Outcome, Page, Query, Report, Store, StoreError, Survey, Write,
+    Count, Filter, Identity, LONGEST_COUNT, Outcome, Page, Query, Report, Store, StoreError,
+    Survey, Write,
 };
 use crate::sync::lock;
 
@@ -163,6 +164,27 @@ impl Tier {
         self.read(0, |store| store.counts()).await
     }
 
+    /// A count may rightly outlast the deadline, so it goes on for as long as other reads are answered.
+    pub async fn counts_patiently(&self) -> Result<Vec<Count>, StoreError> {
+        let counting = self.read_within(self.timeout.max(LONGEST_COUNT), |store| store.counts());
+        let silence = async {
+            loop {
+                tokio::time::sleep(self.timeout / 4).await;
+                self.read(0, |store| store.survey()).await?;
+            }
+        };
+        tokio::select! {
+            biased;
+            counts = counting => counts,
+            error = silence => error,
+        }
+    }
+
+    /// As far as the last commit showed.
+    pub fn says_it_is_full(&self) -> bool {
+        self.store().is_ok_and(Store::is_full)
+    }
+
     pub async fn reports(&self) -> Result<Vec<Report>, StoreError> {
         self.read(0, |store| store.reports()).await
     }
@@ -194,7 +216,6 @@ impl Tier {
         let _ = self.call_within(self.timeout, closing).await;
     }
 
-    /// Tries twice, because a connection that died while it was idle fails its next call.
     async fn read<'a, T, F>(
         &'a self,
         bytes: usize,
@@ -203,7 +224,19 @@ impl Tier {
     where
         F: Future<Output = Result<T, StoreError>>,
     {
-        self.call_within(self.budget.time_for(bytes), async {
+        self.read_within(self.budget.time_for(bytes), read).await
+    }
+
+    /// Tries twice, because a connection that died while it was idle fails its next call.
+    async fn read_within<'a, T, F>(
+        &'a self,
+        timeout: Duration,
+        read: impl Fn(&'a dyn Store) -> F,
+    ) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        self.call_within(timeout, async {
             match read(self.store()?).await {
                 Err(_) => read(self.store()?).await,
                 answer => answer,

@@ -56,7 +56,7 @@ pub(super) async fn begin(frame: Frame, fields: Fields, verb: &'static Verb) -> 
         return Err(Problem::bad_request("the change wasn't confirmed; begin it from a list"));
     };
     let as_of = UNIX_EPOCH + Duration::from_millis(as_of.min(Timestamp::MAX.as_millis()));
-    let filter = search.filter().as_of(as_of);
+    let filter = search.filter().as_of(as_of).limit(tasks.try_into().unwrap_or(usize::MAX));
     let title = format!("{}: {}", verb.label, search.describe());
     let job = Arc::new(Job { title, tasks, changed: 0.into(), end: OnceLock::new() });
 
@@ -75,7 +75,7 @@ pub(super) async fn begin(frame: Frame, fields: Fields, verb: &'static Verb) -> 
         return Ok(frame.redirect(&list));
     };
     lock(&frame.shared.jobs.0).retain(|other| !Arc::ptr_eq(other, &job));
-    Ok(frame.redirect(&format!("{list}&{}", verb.outcome(changed, 0))))
+    Ok(frame.redirect(&format!("{list}&{}", verb.outcome(changed, tasks.saturating_sub(changed)))))
 }
 
 #[derive(Default)]

@@ -48,7 +48,7 @@ pub(super) static VERBS: [Verb; 4] = [
 
 impl Verb {
     /// The query from which [`notice`] tells what was done.
-    pub fn outcome(&self, changed: u64, skipped: usize) -> String {
+    pub fn outcome(&self, changed: u64, skipped: u64) -> String {
         format!("done={}&changed={changed}&skipped={skipped}", self.path)
     }
 }

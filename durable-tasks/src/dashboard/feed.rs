@@ -139,13 +139,12 @@ impl<T> Feed<T> {
     }
 
     async fn rest(&self, took: Duration) {
-        // The time of a failure is mostly a timeout, which says nothing of the store's effort.
-        if self.last().error.is_some() {
-            return sleep(took.max(PERIOD)).await;
-        }
-        let at_least = took * REST_WHILE_WATCHED;
+        // The time of a failure is mostly a timeout, which says little of the store's effort.
+        let (at_least, at_most) = match self.last().error {
+            Some(_) => (took.max(PERIOD), took * REST_WHILE_WATCHED),
+            None => (took * REST_WHILE_WATCHED, took * REST_OTHERWISE),
+        };
         sleep(at_least).await;
-        let _ =
-            timeout((took * REST_OTHERWISE).max(PERIOD) - at_least, self.wanted.notified()).await;
+        let _ = timeout(at_most.max(PERIOD) - at_least, self.wanted.notified()).await;
     }
 }

@@ -24,6 +24,8 @@ struct View {
     tabs: Vec<Tab>,
     names: Vec<String>,
     page: TaskPage,
+    /// The stores that are down.
+    left_out: Vec<String>,
     is_first_page: bool,
     verbs: Vec<&'static Verb>,
 }
@@ -38,12 +40,6 @@ struct Tab {
 pub(super) async fn show(frame: Frame, fields: Fields) -> Page {
     let (admin, feeds) = (&frame.shared.admin, &frame.shared.feeds);
     let mut search = Search::read(&fields)?;
-    // A key may be a UUID too.
-    if let Some(id) = search.key.as_ref().and_then(|text| text.parse().ok())
-        && admin.get(id).await?.is_some()
-    {
-        return Ok(frame.redirect(&format!("tasks/{id}")));
-    }
     let cursor = fields.get("after").map(str::parse::<Cursor>).transpose()?.unwrap_or_default();
     let list =
         |search: &Search| admin.list(search.filter().outlines().limit(PAGE).after(cursor.clone()));
@@ -60,6 +56,15 @@ pub(super) async fn show(frame: Frame, fields: Fields) -> Page {
     };
     let (page, counts) = tokio::join!(listing, feeds.counts.fresh());
 
+    let page = page?;
+    // A key may be a UUID too, even that of one of its tasks.
+    if let Some(id) = search.key.as_ref().and_then(|text| text.parse().ok())
+        && page.tasks.iter().all(|task| task.id == id)
+        && admin.get(id).await.is_ok_and(|task| task.is_some())
+    {
+        return Ok(frame.redirect(&format!("tasks/{id}")));
+    }
+
     let stats = counts.value.as_ref().map(|counts| &counts.stats);
     let tab = |status: Option<Status>| Tab {
         label: status.map_or("all", Status::as_str),
@@ -73,7 +78,8 @@ pub(super) async fn show(frame: Frame, fields: Fields) -> Page {
         now: feeds.now(),
         tabs: [None].into_iter().chain(STATUSES.map(Some)).map(tab).collect(),
         names: stats.iter().flat_map(|stats| stats.by_name.keys()).take(1000).cloned().collect(),
-        page: page?,
+        page,
+        left_out: feeds.overview.last().value.map_or_else(Vec::new, |it| it.unreachable.clone()),
         is_first_page: cursor == Cursor::default(),
         verbs: VERBS.iter().filter(applies).filter(|_| frame.may_change()).collect(),
         search,

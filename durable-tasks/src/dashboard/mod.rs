@@ -7,7 +7,7 @@
 //! # async fn example() -> anyhow::Result<()> {
 //! let tasks = Runtime::open("sqlite://tasks.db").await?;
 //! let dashboard = Dashboard::new(tasks.admin()).with_token(std::env::var("DASHBOARD_TOKEN")?)?;
-//! let app: axum::Router = axum::Router::new().nest("/jobs", dashboard);
+//! let app: axum::Router = axum::Router::new().nest_service("/jobs", dashboard);
 //! # Ok(()) }
 //! ```
 //!
@@ -124,7 +124,7 @@ impl Dashboard {
         changes
             .route_layer(from_fn_with_state(state(), guard::refuse_if_read_only))
             .route("/", get(overview::show))
-            // A nested router has no route for its prefix and a slash, so links lead here.
+            // Under `nest`, there is no route for the prefix and a slash, so links lead here.
             .route("/overview", get(overview::show))
             .route("/tasks", get(list::show))
             .route("/tasks/{task_id}", get(task::show))

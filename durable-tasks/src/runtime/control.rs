@@ -18,12 +18,11 @@ use crate::sync::lock;
 
 impl Runtime {
     /// The controls of this node's stores, through its own connections, as the dashboard needs
-    /// them. It counts as a handle to the runtime, and fails once that has shut down.
+    /// them. It counts as a handle to the runtime, and fails once that has shut down. It doesn't
+    /// reach the tasks that are only in memory.
     #[must_use]
     pub fn admin(&self) -> Admin {
-        let Node { chain, settings, services, .. } = &*self.node;
-        let (chain, services) = (Arc::clone(chain), Some(services.clone()));
-        Admin::new(chain, &settings.namespace, services, self.ownership.clone())
+        Admin::new(Arc::clone(&self.node.chain), &self.node.settings.namespace, self.clone())
     }
 
     /// The stored record of a task, or `None` if no store has one, as while it is in a broker.
@@ -58,7 +57,7 @@ impl Runtime {
     }
 
     /// Counts the tasks of this namespace, in every store and broker that answers. A SQL store reads
-    /// an entry for each.
+    /// an entry for each, and gets up to a minute for that while it answers other reads.
     ///
     /// # Errors
     ///
@@ -228,7 +227,29 @@ impl Runtime {
     }
 }
 
+impl admin::Owner for Runtime {
+    fn services(&self) -> Option<&tokio::runtime::Handle> {
+        Some(&self.node.services)
+    }
+
+    fn note_change(&self, action: Action, store: &Tier, record: &Record) {
+        self.node.note_change(action, store, record);
+    }
+}
+
 impl Node {
+    fn note_change(self: &Arc<Self>, action: Action, store: &Tier, record: &Record) {
+        let hold = self.pool.read(|books| books.hold(record.id).cloned());
+        match (action, hold.filter(|hold| hold.token == record.token)) {
+            (Action::Retry, _) => self.results.reopen(record.id),
+            (Action::Cancel, Some(hold)) if record.state.status == Status::Running => {
+                self.stop_cancelled(&hold);
+            }
+            _ => {}
+        }
+        store.ask_for_survey();
+    }
+
     async fn change(
         self: Arc<Self>,
         action: Action,
@@ -241,17 +262,7 @@ impl Node {
             Selection::One(_) => {}
             Selection::Many(filter) => filter.limit = filter.limit.map(|limit| limit - unstored),
         }
-        let on_change = |tier: &Tier, record: &Record| {
-            let hold = self.pool.read(|books| books.hold(record.id).cloned());
-            match (action, hold.filter(|hold| hold.token == record.token)) {
-                (Action::Retry, _) => self.results.reopen(record.id),
-                (Action::Cancel, Some(hold)) if record.state.status == Status::Running => {
-                    self.stop_cancelled(&hold);
-                }
-                _ => {}
-            }
-            tier.ask_for_survey();
-        };
+        let on_change = |tier: &Tier, record: &Record| self.note_change(action, tier, record);
         let change = Change { chain: &self.chain, action, on_change: &on_change };
         Ok(unstored as u64 + change.make(selection).await?)
     }

@@ -117,7 +117,10 @@ pub(super) async fn submit_all<T: Task>(
         {
             window.push_back(match &outage {
                 None => send(runtime.clone(), task, wishes.clone()).await,
-                Some(refusal) => Err(SubmitError::new(task, TaskId::new(), refusal.clone())),
+                Some(refusal) => {
+                    runtime.node.count_refusal(&T::NAME.into());
+                    Err(SubmitError::new(task, TaskId::new(), refusal.clone()))
+                }
             });
         }
         let result = match window.pop_front() {

@@ -55,6 +55,9 @@ use crate::record::TaskId;
 /// The least that a link to a store is taken to carry, when a deadline must allow for a size.
 pub(crate) const SLOWEST_BYTES_PER_SECOND: usize = 128 << 10;
 
+/// How long a count may take, on a store that still answers other reads.
+pub(crate) const LONGEST_COUNT: Duration = Duration::from_secs(60);
+
 /// Who is opening a store.
 #[derive(Debug, Clone)]
 pub struct Identity {
@@ -82,6 +85,12 @@ pub trait Store: Send + Sync + 'static {
     /// Whether only this machine can reach it. A node takes from a broker into such a store only
     /// what it will soon run, since nodes elsewhere couldn't help with the rest.
     fn is_local(&self) -> bool {
+        false
+    }
+
+    /// Whether it refuses inserts for want of room, as far as this node's last commit showed. One on
+    /// which that fails whole commits needn't say.
+    fn is_full(&self) -> bool {
         false
     }
 
@@ -139,6 +148,10 @@ impl Store for Box<dyn Store> {
 
     fn is_local(&self) -> bool {
         (**self).is_local()
+    }
+
+    fn is_full(&self) -> bool {
+        (**self).is_full()
     }
 
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {

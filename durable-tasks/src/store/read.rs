@@ -53,8 +53,6 @@ pub struct Survey {
     pub running: Vec<(Name, u64)>,
     /// Every cell.
     pub cells: Vec<Cell>,
-    /// Whether the store refuses inserts for want of room, as far as this node's last commit showed.
-    pub full: bool,
 }
 
 impl Survey {
@@ -109,6 +107,19 @@ pub enum Filter {
         /// Also those whose lease has ended.
         or_expired: bool,
     },
+}
+
+impl Filter {
+    /// Whether a SQL store may have to pass over any number of other tasks to fill a page.
+    #[allow(dead_code, reason = "with no SQL store's feature on")]
+    pub(super) fn may_read_far(&self) -> bool {
+        match self {
+            Self::Status(status, name) => {
+                *status == Status::Cancelled || status.has_ended() && name.is_some()
+            }
+            _ => false,
+        }
+    }
 }
 
 /// A request for one page of records.

@@ -1,5 +1,5 @@
-//! Paging through the tasks of one status in the order of an index, so that a page costs the same
-//! however many tasks there are.
+//! Paging through the tasks of one status in the order of an index, so that no page needs a sort,
+//! or reads again what came before it.
 //!
 //! The servers plan a comparison of whole rows in different ways, and some badly. So what follows a
 //! cursor is asked for in steps, each a plain range: first the rows that differ from the cursor only

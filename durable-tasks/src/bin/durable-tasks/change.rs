@@ -1,6 +1,9 @@
 //! The commands that add, change and pause tasks.
 
+use std::collections::HashSet;
 use std::io::{BufRead, Read, Write, stderr, stdin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use durable_tasks::admin::{Action, Admin, NewTask};
 use durable_tasks::{Error, Status, TaskId};
@@ -71,26 +74,26 @@ pub async fn apply(admin: &Admin, action: Action, targets: Targets, as_json: boo
         [] => (by_filter(admin, action, targets.filter, targets.yes).await?, None),
         ids => by_ids(admin, action, ids).await,
     };
-    if changed > 0 || failure.is_none() {
-        let told = format!("{} {}.", words(action).1, output::tasks(changed));
-        let telling = output::conclude(as_json, &json!({ "changed": changed }), &told);
-        return failure.map_or(telling, Err);
-    }
-    failure.map_or(Ok(()), Err)
+    let told = format!("{} {}.", words(action).1, output::tasks(changed));
+    let telling = output::conclude(as_json, &json!({ "changed": changed }), &told);
+    failure.map_or(telling, Err)
 }
 
 /// One that is refused doesn't stop the others. The first refusal gives the exit code.
 async fn by_ids(admin: &Admin, action: Action, ids: &[TaskId]) -> (u64, Option<Failure>) {
-    let (mut seen, mut changed, mut first_failure) = (std::collections::HashSet::new(), 0, None);
+    let (mut seen, changed, mut first_failure) =
+        (HashSet::new(), Arc::new(AtomicU64::new(0)), None);
+    // One that is as it should be already is no error, and no change.
+    let change = |&id: &TaskId| {
+        let changed = Arc::clone(&changed);
+        admin.apply(action, id, move |_| _ = changed.fetch_add(1, Ordering::Relaxed))
+    };
     for ids in Vec::from_iter(ids.iter().copied().filter(|&id| seen.insert(id))).chunks(100) {
-        for result in join_all(ids.iter().map(|&id| admin.apply(action, id, drop))).await {
-            match result {
-                Ok(()) => changed += 1,
-                Err(error) => _ = first_failure.get_or_insert(Failure::from(error).told()),
-            }
+        for error in join_all(ids.iter().map(change)).await.into_iter().filter_map(Result::err) {
+            first_failure.get_or_insert(Failure::from(error).told());
         }
     }
-    (changed, first_failure)
+    (changed.load(Ordering::Relaxed), first_failure)
 }
 
 async fn by_filter(admin: &Admin, action: Action, filter: Filter, yes: bool) -> Result<u64> {
@@ -117,11 +120,24 @@ async fn by_filter(admin: &Admin, action: Action, filter: Filter, yes: bool) -> 
     }
     let bar = output::progress(Some(preview.tasks));
     let moved = bar.clone();
-    let changed = admin.apply(action, filter.as_of(preview.as_of), move |_| moved.inc(1)).await;
+    let filter = filter.as_of(preview.as_of).limit(preview.tasks.try_into().unwrap_or(usize::MAX));
+    let changed = admin.apply(action, filter, move |_| moved.inc(1)).await;
     bar.finish_and_clear();
     let so_far =
         format!("It had changed {}; run it again for the rest", output::tasks(bar.position()));
-    changed.map_err(|error| Failure::from(error).and(&so_far))
+    let changed = changed.map_err(|error| Failure::from(error).and(&so_far))?;
+    if changed < preview.tasks {
+        let or = match action {
+            Action::Retry => ", or they are unique and another task has their key",
+            Action::RunNow => ", or they were due already",
+            _ => "",
+        };
+        let (left, all) = (preview.tasks - changed, preview.tasks);
+        output::note(&format!(
+            "warning: {left} of the {all} were left: they changed meanwhile{or}"
+        ));
+    }
+    Ok(changed)
 }
 
 fn ask(question: &str) -> Result {

@@ -70,7 +70,7 @@ async fn on_store(admin: &Admin, command: Command, json: bool) -> Result {
         Command::Delete(targets) => change::apply(admin, Action::Delete, targets, json).await,
         Command::Pause { names } => change::set_paused(admin, &names, true, json).await,
         Command::Resume { names } => change::set_paused(admin, &names, false, json).await,
-        Command::Export { filter, file } => transfer::export(admin, filter.into(), file).await,
+        Command::Export { filter, file } => transfer::export(admin, filter, file, json).await,
         Command::Import { file } => transfer::import(admin, file, json).await,
         Command::Dashboard(serving) => serve::serve(admin, serving).await,
         // Opening the store was all that there was to do.

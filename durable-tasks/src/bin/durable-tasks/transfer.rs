@@ -10,6 +10,7 @@ use durable_tasks::{Error, TaskFilter, TaskRecord};
 use indicatif::ProgressBar;
 use serde_json::json;
 
+use crate::arguments::Filter;
 use crate::failure::{Failure, Result};
 use crate::output;
 
@@ -24,7 +25,8 @@ fn named(file: Option<PathBuf>) -> Option<PathBuf> {
     file.filter(|path| path != Path::new("-"))
 }
 
-pub async fn export(admin: &Admin, filter: TaskFilter, file: Option<PathBuf>) -> Result {
+pub async fn export(admin: &Admin, filter: Filter, file: Option<PathBuf>, as_json: bool) -> Result {
+    let (is_by_status, filter) = (filter.status.is_some(), TaskFilter::from(filter));
     let overview = admin.overview().await?;
     if overview.nodes.iter().any(|node| node.is_live()) {
         output::note(
@@ -39,23 +41,24 @@ pub async fn export(admin: &Admin, filter: TaskFilter, file: Option<PathBuf>) ->
     }
     let Some(path) = named(file) else {
         // A bar would get in the way of an import's, or of the lines themselves.
-        return write_lines(admin, filter, stdout(), &ProgressBar::hidden()).await;
+        return write_lines(admin, filter, is_by_status, stdout(), &ProgressBar::hidden()).await;
     };
     let file = File::create_new(&path).map_err(|error| {
         Failure::not_done(format!("can't create {} ({error}); name a new file", path.display()))
     })?;
     let bar = output::progress(None);
-    let written = write_lines(admin, filter, &file, &bar).await;
+    let written = write_lines(admin, filter, is_by_status, &file, &bar).await;
     bar.finish_and_clear();
     let incomplete = format!("{} is incomplete; remove it", path.display());
     written.and_then(|()| Ok(file.sync_all()?)).map_err(|failure| failure.and(&incomplete))?;
-    output::note(&format!("Exported {}.", output::tasks(bar.position())));
-    Ok(())
+    let told = format!("Exported {}.", output::tasks(bar.position()));
+    output::conclude(as_json, &json!({ "exported": bar.position() }), &told)
 }
 
 async fn write_lines(
     admin: &Admin,
     filter: TaskFilter,
+    mut may_cut_lines: bool,
     to: impl Write,
     bar: &ProgressBar,
 ) -> Result {
@@ -63,6 +66,11 @@ async fn write_lines(
     while let Some(tasks) = export.next_batch().await? {
         for task in &tasks {
             writeln!(to, "{}", output::json(&task.to_json()))?;
+        }
+        if tasks.iter().any(|task| task.is_blocked) && std::mem::take(&mut may_cut_lines) {
+            let warning = "warning: some wait in line behind a task that --status may leave out, and \
+                           would then run ahead of it; export without --status to keep their order";
+            bar.suspend(|| output::note(warning));
         }
         bar.inc(tasks.len() as u64);
     }

@@ -27,7 +27,7 @@ use self::reader::Reader;
 use super::address::{Address, Grammar, LONGEST_GROUP, client_timeout, is_a_name};
 use super::{Broker, Delivery, Partition, Portion, Role, Topic};
 use crate::record::TaskId;
-use crate::store::StoreError;
+use crate::store::{StoreError, StoreErrorKind};
 use crate::sync::lock;
 
 const GRAMMAR: Grammar =
@@ -162,9 +162,26 @@ fn ended() -> StoreError {
     StoreError::unavailable("its client has ended; restart the node").in_doubt(true)
 }
 
+/// Sends go by the remembered route, so they work without the name servers, and so must this.
 async fn check(cluster: &Cluster) -> Result<(), StoreError> {
-    cluster.refresh_route().await?;
-    first_success(cluster.brokers().iter().map(|broker| cluster.heartbeat(broker, false))).await
+    let greet = || async {
+        first_success(cluster.brokers().iter().map(|broker| cluster.heartbeat(broker, false))).await
+    };
+    let has_a_route = !cluster.brokers().is_empty();
+    let by_a_fresh_route = async {
+        match cluster.refresh_route().await {
+            Err(error) if !has_a_route || error.kind() != StoreErrorKind::Unavailable => Err(error),
+            _ => greet().await,
+        }
+    };
+    let by_the_old_one = async {
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        greet().await
+    };
+    tokio::select! {
+        checked = by_a_fresh_route => checked,
+        Ok(()) = by_the_old_one, if has_a_route => Ok(()),
+    }
 }
 
 async fn check_durability(cluster: &Cluster, label: &str) {

@@ -40,7 +40,11 @@ async function refresh() {
       const response = await fetch(location.href, { signal: AbortSignal.timeout(15000) });
       const page = new DOMParser().parseFromString(await response.text(), "text/html");
       if ((isCurrent = response.ok)) {
-        for (const region of regions()) patch(region, page.getElementById(region.id) ?? region);
+        for (const region of regions()) {
+          const next = page.getElementById(region.id);
+          if (next) patch(region, next);
+          else region.remove();
+        }
       }
     } catch {
       // The button says so, and the next round tries again.

@@ -17,7 +17,9 @@ use crate::store::{Count, Survey};
 const PERIOD: Duration = Duration::from_secs(1);
 const STORE_PERIOD: Duration = Duration::from_secs(2);
 /// A SQL store reads an entry for each task that it counts, and then rests this many times as long.
-const REST_AFTER_COUNTING: u32 = 100;
+const USUAL_REST: u32 = 100;
+const LONGEST_USUAL_REST: Duration = Duration::from_secs(30);
+const LEAST_REST: u32 = 10;
 /// A recorder keeps each series for good, so only this many names that the program lacks get one.
 const MAX_UNKNOWN_NAMES: usize = 100;
 
@@ -87,8 +89,10 @@ impl Reading {
         self.survey = Some(survey);
         let asked_at = Instant::now();
         if self.next_count.is_none_or(|at| asked_at >= at) {
-            self.counts = tier.counts().await.ok().or(self.counts.take());
-            self.next_count = Some(asked_at + asked_at.elapsed() * REST_AFTER_COUNTING);
+            self.counts = tier.counts_patiently().await.ok().or(self.counts.take());
+            let took = asked_at.elapsed();
+            self.next_count =
+                Some(asked_at + (took * USUAL_REST).min(LONGEST_USUAL_REST).max(took * LEAST_REST));
         }
     }
 }
@@ -124,7 +128,7 @@ fn set_by_name(node: &Node, readings: &[Reading], unknown: &mut BTreeSet<String>
         }
     }
     let counts = readings.iter().filter_map(|it| it.counts.as_ref());
-    for Count { name, status, tasks } in counts.clone().flatten() {
+    for Count { name, status, tasks } in counts.flatten() {
         if name != DEAD_LETTER_NOTE {
             *by_label.entry(label_of(name)).or_default().stored.entry(*status).or_default() +=
                 tasks;
@@ -136,7 +140,10 @@ fn set_by_name(node: &Node, readings: &[Reading], unknown: &mut BTreeSet<String>
         by_label.entry(label).or_default();
     }
 
-    let (namespace, was_counted) = (&node.settings.namespace, counts.count() > 0);
+    // An empty fallback alone would make it look as if there were no backlog.
+    let first_store = node.chain.tiers.iter().zip(readings).find(|(tier, _)| !tier.is_broker);
+    let was_counted = first_store.is_some_and(|(_, reading)| reading.counts.is_some());
+    let namespace = &node.settings.namespace;
     for (task, Figures { stored, oldest_due }) in &by_label {
         let series = |metric: Metric| metric.series(namespace, &[("task", task)]);
         let options = node.registry.get(task).map(|entry| entry.options());

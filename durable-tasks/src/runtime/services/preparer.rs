@@ -168,7 +168,8 @@ fn set_for(entry: &Entry, record: &Record, max_payload: usize) -> Option<Set> {
     };
     if key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES) {
         let reason = format!("its key is over {MAX_KEY_BYTES} bytes; shorten it, then retry it");
-        let state = State { unprepared: true, ..lifecycle::failed_on_arrival(&reason) };
+        let state =
+            State { unprepared: true, trace: state.trace, ..lifecycle::failed_on_arrival(&reason) };
         let follow_up = flow::follow_up(options, &state, None, &record.payload);
         return Some(Set { follow_up, ..Set::new(record.into(), state) });
     }

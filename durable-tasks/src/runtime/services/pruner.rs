@@ -7,7 +7,7 @@ use super::{is_open, open_after};
 use crate::chain::Tier;
 use crate::record::Timestamp;
 use crate::runtime::node::Node;
-use crate::store::{Outcome, Prune, StoreError, Survey, Write};
+use crate::store::{Outcome, Prune, StoreError, Write};
 
 /// Time enough for another node to read a result, and for a resent insert to find its first.
 pub(super) const ALWAYS_KEPT: Duration = Duration::from_secs(30);
@@ -44,10 +44,10 @@ async fn pass(node: &Node, tier: &Tier) -> Result<(), StoreError> {
 
 /// A time, not a number of records, so that nodes which prune at once don't remove too many.
 async fn cutoff(node: &Node, tier: &Tier) -> Result<Timestamp, StoreError> {
-    let Survey { now, full, .. } = tier.survey().await?;
+    let now = tier.survey().await?.now;
     let by_count = match node.settings.keep_finished_count {
         // Records of finished work must not keep new work out.
-        _ if full || tier.health.is_short_of_room() => now,
+        _ if tier.says_it_is_full() || tier.health.is_short_of_room() => now,
         0 => now,
         count => tier.finish_time(count).await?.unwrap_or_default(),
     };

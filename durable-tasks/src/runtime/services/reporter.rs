@@ -13,20 +13,20 @@ use crate::runtime::node::Node;
 use crate::store::{StoreError, Write};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(60);
-/// A report that is left behind does no harm, so it mustn't hold a shutdown up.
-const WITHDRAWAL: Duration = Duration::from_millis(500);
 
 pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
     let (started, mut info) = (Instant::now(), describe(&node));
-    let mut next_sweep = started + REPORT_PERIOD;
+    let (mut next_sweep, mut progress) = (started + REPORT_PERIOD, 0);
     while !node.shutdown.is_over() {
         info.uptime = started.elapsed();
         info.is_stopping = node.shutdown.has_begun();
         info.queues = node.pool.usage();
         info.tiers = node.tier_health();
         info.totals = node.events.totals();
+        // A broker keeps no report, and one that takes messages needs no check.
+        let is_busy = std::mem::replace(&mut progress, tier.committer.progress()) != progress;
         // The prober tries a tier that is down.
-        if !tier.health.is_down() {
+        if !(tier.health.is_down() || tier.is_broker && is_busy) {
             let report = Write::Report(node.id, Some(info.to_report()));
             let _ = tier.committer.request(report, 0).await;
             if !tier.is_broker && Instant::now() >= next_sweep && sweep(&tier).await.is_ok() {
@@ -41,7 +41,7 @@ pub(super) async fn run(node: Arc<Node>, tier: Arc<Tier>) {
 pub(super) async fn withdraw(node: &Node) {
     let up = node.chain.stores.iter().filter(|store| !store.health.is_down());
     let removals = up.map(|store| store.committer.request(Write::Report(node.id, None), 0));
-    let _ = tokio::time::timeout(WITHDRAWAL, join_all(removals)).await;
+    let _ = tokio::time::timeout(node.settings.store_timeout, join_all(removals)).await;
 }
 
 /// What doesn't change.

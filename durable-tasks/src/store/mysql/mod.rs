@@ -136,7 +136,7 @@ impl Dialect for MySql {
             Purpose::Write(_) => {
                 &format!("SET SESSION wait_timeout = {}; START TRANSACTION", seconds(patience))
             }
-            Purpose::Look | Purpose::Scan => {
+            Purpose::Look | Purpose::Search | Purpose::Scan => {
                 "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
                  START TRANSACTION READ ONLY, WITH CONSISTENT SNAPSHOT"
             }

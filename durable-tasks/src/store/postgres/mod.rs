@@ -144,7 +144,9 @@ impl Dialect for Postgres {
                 BY_INDEX,
                 "LOCK durable_tasks IN ROW EXCLUSIVE MODE; SET LOCAL lock_timeout = 20;",
             ),
-            Purpose::Look | Purpose::Peek => ("REPEATABLE READ READ ONLY", BY_INDEX, ""),
+            Purpose::Look | Purpose::Search | Purpose::Peek => {
+                ("REPEATABLE READ READ ONLY", BY_INDEX, "")
+            }
             Purpose::Scan => ("REPEATABLE READ READ ONLY", "SET LOCAL jit = off;", ""),
         };
         let millis = patience.as_millis().min(i32::MAX as u128);

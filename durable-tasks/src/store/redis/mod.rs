@@ -76,6 +76,10 @@ impl Store for RedisStore {
         self.address.label.clone()
     }
 
+    fn is_full(&self) -> bool {
+        self.opened.as_ref().is_some_and(|opened| opened.full.load(Ordering::Relaxed))
+    }
+
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
         let prefix = key_prefix(&identity.namespace);
         let link = Link::new(
@@ -144,7 +148,6 @@ impl Store for RedisStore {
             lanes: lanes.collect(),
             running: running.into_iter().map(|(raw, tasks)| (name(&raw), tasks)).collect(),
             cells: cells.collect(),
-            full: self.opened()?.full.load(Ordering::Relaxed),
         })
     }
 

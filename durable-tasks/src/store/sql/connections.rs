@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::dialect::Options;
 use super::{Dialect, Failure, Purpose, Result, Scope, Session};
-use crate::store::{SLOWEST_BYTES_PER_SECOND, StoreError};
+use crate::store::{LONGEST_COUNT, SLOWEST_BYTES_PER_SECOND, StoreError};
 use crate::sync::lock;
 
 pub(super) enum Source<D: Dialect> {
@@ -77,12 +77,13 @@ pub(super) struct Connections<D: Dialect> {
     looks: Semaphore,
     /// Apart, so that long reads don't hold up those that running tasks depends on.
     scans: Semaphore,
+    searches: Semaphore,
 }
 
 impl<D: Dialect> Connections<D> {
     pub fn new(source: Source<D>, scope: Scope, timeout: Duration, first: D::Connection) -> Self {
-        let (looks, scans) = (Semaphore::new(2), Semaphore::new(1));
-        Self { source, scope, timeout, idle: vec![first].into(), looks, scans }
+        let [looks, scans, searches] = [2, 1, 1].map(Semaphore::new);
+        Self { source, scope, timeout, idle: vec![first].into(), looks, scans, searches }
     }
 
     /// Commits what `work` does, unless it fails.
@@ -94,10 +95,12 @@ impl<D: Dialect> Connections<D> {
         let (_turn, bytes) = match purpose {
             Purpose::Write(bytes) => (None, bytes),
             Purpose::Scan => (self.scans.acquire().await.ok(), 0),
+            Purpose::Search => (self.searches.acquire().await.ok(), 0),
             Purpose::Look | Purpose::Peek => (self.looks.acquire().await.ok(), 0),
         };
         let transfer = Duration::from_secs((bytes / SLOWEST_BYTES_PER_SECOND) as u64);
-        let begin = D::begin(purpose, self.timeout * 2 + transfer);
+        let counting = if purpose == Purpose::Scan { LONGEST_COUNT } else { Duration::ZERO };
+        let begin = D::begin(purpose, self.timeout * 2 + transfer + counting);
 
         let mut loan = self.borrow(purpose).await?;
         let connection = loan.connection()?;

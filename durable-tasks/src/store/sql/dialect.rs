@@ -25,6 +25,8 @@ pub(crate) enum Purpose {
     Write(usize),
     /// A short read, by an index.
     Look,
+    /// A read by an index that may go far along it.
+    Search,
     /// A read that grows with the table.
     Scan,
     /// A read of what other transactions haven't committed.

@@ -93,7 +93,8 @@ impl<D: Dialect> Store for SqlStore<D> {
         if let Filter::Abandoned { or_expired: false } = query.filter {
             return Ok(Page::default());
         }
-        Ok(self.connections()?.transact(Purpose::Look, |it| Box::pin(it.find(query))).await?)
+        let purpose = if query.filter.may_read_far() { Purpose::Search } else { Purpose::Look };
+        Ok(self.connections()?.transact(purpose, |it| Box::pin(it.find(query))).await?)
     }
 
     async fn reports(&self) -> Result<Vec<Report>, StoreError> {

@@ -18,8 +18,6 @@ impl<D: Dialect> Session<'_, D> {
             running: running.collect::<Result<_>>()?,
             lanes: D::lanes(&mut self).await?,
             cells: self.cells().await?,
-            // A full disk fails whole commits, so each node learns of it from its own.
-            full: false,
         })
     }
 

@@ -45,6 +45,8 @@ struct Opened {
     reader: ConnectionThread,
     /// For reads that grow with the table, which must not hold up the others.
     scanner: ConnectionThread,
+    /// For the lists that may, which must not wait for a count either.
+    lister: ConnectionThread,
 }
 
 /// What every statement is made in the name of.
@@ -93,12 +95,13 @@ impl Opened {
         let writer = open::writer(location, migrations, &identity, timeout)?;
         let Identity { namespace, node, is_a_visitor, .. } = identity;
         let writer = ConnectionThread::spawn("sqlite-writer", writer)?;
-        let (reader, scanner, presence) = match location {
+        let (reader, scanner, lister, presence) = match location {
             // A database in memory belongs to one connection.
-            Location::Memory => (writer.clone(), writer.clone(), None),
+            Location::Memory => (writer.clone(), writer.clone(), writer.clone(), None),
             Location::File(path) => (
                 ConnectionThread::spawn("sqlite-reader", open::connect(path)?)?,
                 ConnectionThread::spawn("sqlite-scanner", open::connect(path)?)?,
+                ConnectionThread::spawn("sqlite-lister", open::connect(path)?)?,
                 (!is_a_visitor).then(|| Presence::announce(path, node)).transpose().map_err(
                     |error| {
                         StoreError::misconfigured(format!(
@@ -112,7 +115,7 @@ impl Opened {
         };
         let format = migrations.latest();
         let scope = Arc::new(Scope { namespace, node, format, presence, clock });
-        Ok(Self { scope, writer, reader, scanner })
+        Ok(Self { scope, writer, reader, scanner, lister })
     }
 }
 
@@ -146,7 +149,9 @@ impl Store for SqliteStore {
     }
 
     async fn find(&self, query: Query) -> Result<Page, StoreError> {
-        self.on(|it| &it.reader, move |db, scope| read::find(db, scope, &query)).await
+        let thread: fn(&Opened) -> &ConnectionThread =
+            if query.filter.may_read_far() { |it| &it.lister } else { |it| &it.reader };
+        self.on(thread, move |db, scope| read::find(db, scope, &query)).await
     }
 
     async fn reports(&self) -> Result<Vec<Report>, StoreError> {
@@ -173,7 +178,7 @@ impl Store for SqliteStore {
         let _ = self.on(|it| &it.writer, withdraw).await;
         if let Some(opened) = &self.opened {
             // The last connection to close folds the log into the database file.
-            for thread in [&opened.scanner, &opened.reader, &opened.writer] {
+            for thread in [&opened.lister, &opened.scanner, &opened.reader, &opened.writer] {
                 thread.close().await;
             }
         }

@@ -17,8 +17,7 @@ pub(super) fn survey(connection: &mut Connection, scope: &Scope) -> Result<Surve
     // Read after the snapshot began, so that a task inserted as due now is seen as due.
     let now = scope.clock.now();
     let lanes = lanes(&snapshot, scope, now)?;
-    // A full disk fails whole commits, so each node learns of it from its own.
-    Ok(Survey { now, lanes, running, cells: cell::all(&snapshot, scope)?, full: false })
+    Ok(Survey { now, lanes, running, cells: cell::all(&snapshot, scope)? })
 }
 
 fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<LaneSurvey>> {
