@@ -46,16 +46,6 @@ async fn two_of_each() {
         silent.thaw();
     }
 
-    // An idle node checks the topic, which mustn't need a name server either.
-    let idle = on_broker(&topic.url, &backend).store_timeout(secs(4)).submit_only();
-    let idle = idle.start().await.unwrap();
-    names.iter().for_each(Server::freeze);
-    tokio::time::sleep(secs(8)).await;
-    let health = idle.health();
-    names.iter().for_each(Server::thaw);
-    assert!(health.ready, "{health:?}");
-    idle.shutdown().await.unwrap();
-
     // With no other tier to send to.
     let web =
         on_broker(&topic.url, &backend).store_timeout(secs(6)).submit_only().start().await.unwrap();
@@ -103,6 +93,12 @@ async fn two_of_each() {
         assert_eq!(result.await.unwrap(), Ok(n * 2));
     }
     worker.idle().await;
+
+    // An idle node checks the topic, which needs a name server no more than a send does.
+    names.iter().for_each(Server::freeze);
+    tokio::time::sleep(secs(10)).await;
+    assert!(web.health().ready, "{:?}", web.health());
+    submit(&web, 300..301).await;
 }
 
 with_servers!(messages_that_take_the_offsets_of_lost_ones_are_not_skipped { rocketmq => super::lost_end() });

@@ -113,12 +113,7 @@ impl Filter {
     /// Whether a SQL store may have to pass over any number of other tasks to fill a page.
     #[allow(dead_code, reason = "with no SQL store's feature on")]
     pub(super) fn may_read_far(&self) -> bool {
-        match self {
-            Self::Status(status, name) => {
-                *status == Status::Cancelled || status.has_ended() && name.is_some()
-            }
-            _ => false,
-        }
+        matches!(self, Self::Status(status, Some(_)) if status.has_ended())
     }
 }
 

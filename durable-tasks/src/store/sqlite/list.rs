@@ -16,10 +16,8 @@ const NUMBER: &str = "CAST(? AS INTEGER)";
 
 /// With the name of its index.
 fn walk(status: Status) -> (&'static str, Walk) {
-    let by_time = |ranges| {
-        let order = &[("update_time", TEXT), ("seq", NUMBER)];
-        Walk { ranges, order, is_backwards: true }
-    };
+    let order = &[("update_time", TEXT), ("seq", NUMBER)];
+    let by_time = Walk { ranges: &["TRUE"], order, is_backwards: true };
     match status {
         Status::Pending => {
             let ranges = &[
@@ -41,8 +39,8 @@ fn walk(status: Status) -> (&'static str, Walk) {
             let order = &[("task_class", TEXT), ("seq", NUMBER)];
             ("running", Walk { ranges: &["TRUE"], order, is_backwards: false })
         }
-        Status::Failed => ("failed", by_time(&["TRUE"])),
-        Status::Success | Status::Cancelled => ("finished", by_time(&["TRUE"])),
+        Status::Success => ("finished", by_time),
+        Status::Failed | Status::Cancelled => (status.as_str(), by_time),
     }
 }
 

@@ -51,6 +51,9 @@ CREATE INDEX durable_tasks_finished ON durable_tasks (
     namespace, update_time, seq, status, task_class)
     WHERE status = 'success' OR status = 'cancelled';
 
+-- So that listing the few doesn't pass over all the successes.
+CREATE INDEX durable_tasks_cancelled ON durable_tasks (namespace, update_time, seq, task_class)
+    WHERE status = 'cancelled';
 CREATE INDEX durable_tasks_key ON durable_tasks (namespace, task_key)
     WHERE task_key IS NOT NULL;
 CREATE INDEX durable_tasks_slot ON durable_tasks (namespace, task_class, slot, blocked)
