@@ -160,6 +160,8 @@ async fn three_tiers_refuse_and_lose_nothing_as_they_stop_one_after_another(brok
 
     stop.store(true, Ordering::SeqCst);
     submitters.join_all().await;
+    // The longer all that took, the longer the backlog that two workers have left.
+    worker.resize(64).unwrap();
     let all = BTreeSet::from_iter(0..next.load(Ordering::SeqCst));
     until("every task has run", async || BTreeSet::from_iter(database.probe.starts()) == all).await;
     worker.idle().await;

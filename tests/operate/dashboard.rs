@@ -150,7 +150,7 @@ async fn a_nodes_own_dashboard_shows_which_of_its_tiers_is_down(backend: Backend
     site.until_shown("overview", &[">down<", "switched off", "what it holds is left out"]).await;
     let id = tasks.submit(support::probe::gated(4711)).await.unwrap().id().to_string();
     site.until_shown("tasks?q=4711", &[&id, "its tasks are left out"]).await;
-    site.until_shown("matching/cancel?q=4711", &["Cancel: 1 task"]).await;
+    until("a bulk change is refused", async || site.get("matching/cancel").await.0 == 503).await;
     backend.probe.open_gate();
     switch.turn_on();
     tasks.shutdown().await.unwrap();

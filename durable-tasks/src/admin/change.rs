@@ -46,9 +46,7 @@ impl Change<'_> {
             Selection::One(id) => self.one(id, &mut sweep).await?,
             Selection::Many(filter) => {
                 sweep.left = filter.limit.unwrap_or(usize::MAX);
-                for tier in
-                    self.chain.in_reading_order().filter(|it| filter.reaches(self.chain, it))
-                {
+                for tier in self.chain.in_reading_order() {
                     self.many(tier, &filter, &mut sweep).await?;
                 }
             }

@@ -77,7 +77,7 @@ impl TaskFilter {
         Self { as_of: Some(Timestamp::not_before(time)), ..self }
     }
 
-    /// For a list or a change on a node with fallbacks: passes over the stores that are down while
+    /// For a list on a node with fallbacks: passes over the stores that are down while
     /// another is up, in place of failing.
     pub fn in_stores_that_are_up(self) -> Self {
         Self { skips_stores_that_are_down: true, ..self }
@@ -116,7 +116,8 @@ impl TaskFilter {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct TaskPage {
-    /// Those of one key come oldest first. Others come by status, and then in the store's own order.
+    /// Those of one key come in the order in which the store got them. Others come by status, and
+    /// then in the store's own order.
     pub tasks: Vec<TaskRecord>,
     /// For [`TaskFilter::after`], if there may be more.
     pub next: Option<Cursor>,

@@ -186,7 +186,7 @@ impl Admin {
     ///
     /// # Errors
     ///
-    /// If the store can't be read.
+    /// If any store can't be read.
     pub async fn preview(&self, action: Action, filter: TaskFilter) -> Result<Preview, Error> {
         self.with_chain(|chain| async move { preview::preview(&chain, action, filter).await }).await
     }

@@ -21,11 +21,15 @@ pub(super) async fn preview(
     action: Action,
     filter: TaskFilter,
 ) -> Result<Preview, Error> {
-    let store = chain.stores.iter().find(|store| filter.reaches(chain, store));
-    let as_of = store.map_or(first_store(chain), |it| Ok(it))?.survey().await?.now.into();
+    let as_of = first_store(chain)?.survey().await?.now.into();
     let most = filter.limit.map_or(u64::MAX, |limit| limit as u64);
     if filter.key.is_none() {
         let stats = Stats::new(chain.counts().await?);
+        if let Some(store) =
+            chain.stores.iter().find(|it| stats.unreachable.iter().any(|label| label == it.label()))
+        {
+            return Err(store.why_down().into());
+        }
         let statuses = action.statuses().iter().copied();
         let meant = statuses.filter(|&it| filter.status.is_none_or(|wanted| wanted == it));
         let tasks: u64 = meant.map(|status| stats.count(filter.name.as_deref(), status)).sum();

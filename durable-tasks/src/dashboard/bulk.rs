@@ -35,9 +35,11 @@ pub(super) async fn ask(frame: Frame, fields: Fields, verb: &Verb) -> Page {
     let mut statuses = Vec::from(Status::ALL);
     statuses.retain(|&it| verb.action.applies_to(it) && search.status.is_none_or(|one| one == it));
     let counts = feeds.counts.fresh().await;
+    // A store that is left out of the count may be back for the change.
+    let is_whole = counts.value.as_ref().is_some_and(|it| it.stats.unreachable.is_empty());
     let (tasks, as_of) = match counts
         .value
-        .filter(|_| search.key.is_none() && counts.error.is_none())
+        .filter(|_| search.key.is_none() && counts.error.is_none() && is_whole)
     {
         Some(counts) => {
             let count = |&status| counts.stats.count(search.name.as_deref(), status);

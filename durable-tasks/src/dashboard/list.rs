@@ -41,8 +41,11 @@ pub(super) async fn show(frame: Frame, fields: Fields) -> Page {
     let (admin, feeds) = (&frame.shared.admin, &frame.shared.feeds);
     let mut search = Search::read(&fields)?;
     let cursor = fields.get("after").map(str::parse::<Cursor>).transpose()?.unwrap_or_default();
-    let list =
-        |search: &Search| admin.list(search.filter().outlines().limit(PAGE).after(cursor.clone()));
+    let list = |search: &Search| {
+        admin.list(
+            search.filter().in_stores_that_are_up().outlines().limit(PAGE).after(cursor.clone()),
+        )
+    };
     let listing = async {
         let page = list(&search).await?;
         // Keys are compared as bytes, but what is pasted often has a space at one end.

@@ -73,8 +73,7 @@ impl Search {
     }
 
     pub fn filter(&self) -> TaskFilter {
-        let filter = TaskFilter::new().in_stores_that_are_up();
-        let filter = self.status.into_iter().fold(filter, TaskFilter::status);
+        let filter = self.status.into_iter().fold(TaskFilter::new(), TaskFilter::status);
         self.key.iter().fold(self.name.iter().fold(filter, TaskFilter::name), TaskFilter::key)
     }
 

@@ -91,7 +91,7 @@ pub struct Cell {
 /// Which tasks to find.
 #[derive(Debug, Clone)]
 pub enum Filter {
-    /// Those of these ids that exist, all in one page.
+    /// Those of these ids that exist, in the same order, all in one page.
     Ids(Vec<TaskId>),
     /// Those with this key, oldest first.
     Key(String),

@@ -1,7 +1,7 @@
 //! Keeps the gauges current. Unless a recorder is installed, it asks the stores nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -13,6 +13,7 @@ use crate::registry;
 use crate::runtime::events::OTHER_NAMES;
 use crate::runtime::node::Node;
 use crate::store::{Count, Survey};
+use crate::sync::lock;
 
 const PERIOD: Duration = Duration::from_secs(1);
 const STORE_PERIOD: Duration = Duration::from_secs(2);
@@ -24,26 +25,23 @@ const LEAST_REST: u32 = 10;
 const MAX_UNKNOWN_NAMES: usize = 100;
 
 pub(super) async fn run(node: Arc<Node>) {
-    let of_node = async {
-        loop {
-            set_own(&node);
-            tokio::time::sleep(PERIOD).await;
-        }
-    };
-    let of_stores = async {
-        let mut readings = Vec::from_iter(node.chain.tiers.iter().map(|_| Reading::default()));
+    let readings = Vec::from_iter(node.chain.tiers.iter().map(|_| Reading::default()));
+    let of_names = async {
         let mut unknown = BTreeSet::new();
-        while !node.shutdown.is_over() {
+        loop {
+            tokio::time::sleep(PERIOD).await;
             if set_own(&node) {
                 node.events.announce();
-                let tiers = node.chain.tiers.iter().zip(&mut readings);
-                join_all(tiers.map(|(tier, reading)| reading.refresh(&node, tier))).await;
                 set_by_name(&node, &readings, &mut unknown);
             }
-            tokio::time::sleep(STORE_PERIOD).await;
         }
     };
-    tokio::join!(of_node, of_stores);
+    // Each apart, so that a long count or a silent store holds up no other figure.
+    let tiers = || node.chain.tiers.iter().zip(&readings);
+    let surveys = join_all(tiers().map(|(tier, reading)| reading.keep_surveying(&node, tier)));
+    let stores = tiers().filter(|(tier, _)| !tier.is_broker);
+    let counts = join_all(stores.map(|(tier, reading)| reading.keep_counting(&node, tier)));
+    tokio::join!(of_names, surveys, counts);
 }
 
 /// Says whether a recorder listens.
@@ -70,29 +68,41 @@ fn set_own(node: &Node) -> bool {
 /// What a store last showed. It stands through an outage: the backlog hasn't gone away.
 #[derive(Default)]
 struct Reading {
-    survey: Option<Survey>,
-    counts: Option<Vec<Count>>,
-    next_count: Option<Instant>,
+    survey: Mutex<Option<Survey>>,
+    counts: Mutex<Option<Vec<Count>>>,
+}
+
+fn may_ask(node: &Node, tier: &Tier) -> bool {
+    !node.shutdown.is_over() && !tier.health.is_down() && set_own(node)
 }
 
 impl Reading {
-    async fn refresh(&mut self, node: &Arc<Node>, tier: &Tier) {
-        if tier.health.is_down() {
-            return;
+    async fn keep_surveying(&self, node: &Arc<Node>, tier: &Tier) {
+        let labels = [("store", tier.label())];
+        let in_broker = meters::BROKER_BACKLOG.series(&node.settings.namespace, &labels);
+        loop {
+            match may_ask(node, tier) {
+                true if tier.is_broker => {
+                    tier.backlog().await.iter().for_each(|it| in_broker.set(it.messages as f64));
+                }
+                true => _ = node.survey(tier).await.map(|it| lock(&self.survey).replace(it)),
+                false => {}
+            }
+            tokio::time::sleep(STORE_PERIOD).await;
         }
-        if tier.is_broker {
-            let labels = [("store", tier.label())];
-            let series = meters::BROKER_BACKLOG.series(&node.settings.namespace, &labels);
-            return tier.backlog().await.map_or((), |it| series.set(it.messages as f64));
-        }
-        let Ok(survey) = node.survey(tier).await else { return };
-        self.survey = Some(survey);
-        let asked_at = Instant::now();
-        if self.next_count.is_none_or(|at| asked_at >= at) {
-            self.counts = tier.counts_patiently().await.ok().or(self.counts.take());
+    }
+
+    async fn keep_counting(&self, node: &Node, store: &Tier) {
+        loop {
+            let asked_at = Instant::now();
+            if may_ask(node, store)
+                && let Ok(counts) = store.counts_patiently().await
+            {
+                *lock(&self.counts) = Some(counts);
+            }
             let took = asked_at.elapsed();
-            self.next_count =
-                Some(asked_at + (took * USUAL_REST).min(LONGEST_USUAL_REST).max(took * LEAST_REST));
+            let rest = (took * USUAL_REST).clamp(STORE_PERIOD, LONGEST_USUAL_REST);
+            tokio::time::sleep(rest.max(took * LEAST_REST)).await;
         }
     }
 }
@@ -121,16 +131,16 @@ fn set_by_name(node: &Node, readings: &[Reading], unknown: &mut BTreeSet<String>
         None => OTHER_NAMES.to_owned(),
     };
     let mut by_label = BTreeMap::<String, Figures>::new();
-    for Survey { now, lanes, .. } in readings.iter().filter_map(|it| it.survey.as_ref()) {
+    for Survey { now, lanes, .. } in readings.iter().filter_map(|it| lock(&it.survey).clone()) {
         for lane in lanes.iter().filter(|it| it.lane.name != DEAD_LETTER_NOTE) {
             let oldest = &mut by_label.entry(label_of(&lane.lane.name)).or_default().oldest_due;
             *oldest = now.since(lane.first_due).max(*oldest);
         }
     }
-    let counts = readings.iter().filter_map(|it| it.counts.as_ref());
+    let counts = readings.iter().filter_map(|it| lock(&it.counts).clone());
     for Count { name, status, tasks } in counts.flatten() {
         if name != DEAD_LETTER_NOTE {
-            *by_label.entry(label_of(name)).or_default().stored.entry(*status).or_default() +=
+            *by_label.entry(label_of(&name)).or_default().stored.entry(status).or_default() +=
                 tasks;
         }
     }
@@ -142,7 +152,7 @@ fn set_by_name(node: &Node, readings: &[Reading], unknown: &mut BTreeSet<String>
 
     // An empty fallback alone would make it look as if there were no backlog.
     let first_store = node.chain.tiers.iter().zip(readings).find(|(tier, _)| !tier.is_broker);
-    let was_counted = first_store.is_some_and(|(_, reading)| reading.counts.is_some());
+    let was_counted = first_store.is_some_and(|(_, reading)| lock(&reading.counts).is_some());
     let namespace = &node.settings.namespace;
     for (task, Figures { stored, oldest_due }) in &by_label {
         let series = |metric: Metric| metric.series(namespace, &[("task", task)]);
