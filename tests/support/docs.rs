@@ -21,6 +21,7 @@ pages! {
     Monitoring: "docs/monitoring.md",
     Testing: "docs/testing.md",
     Fallback: "docs/fallback.md",
+    FromAJvmPool: "docs/from-a-jvm-pool.md",
     GettingStarted: "docs/getting-started.md",
     Stores: "docs/stores.md",
     Transactions: "docs/transactions.md",

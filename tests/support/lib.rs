@@ -73,9 +73,12 @@ pub fn volume(full: u64, scaled_down: u64) -> u64 {
 
 /// Runs a test to its end, or fails it if it hangs.
 pub fn run_test(test: impl Future<Output = ()>) {
+    run_test_within(secs(volume(1800, 180)), test);
+}
+
+pub fn run_test_within(limit: Duration, test: impl Future<Output = ()>) {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let tokio = builder.worker_threads(2).enable_all().build().unwrap();
-    let limit = secs(volume(1800, 180));
     tokio.block_on(async { tokio::time::timeout(limit, test).await }).expect("the test hung");
 }
 

@@ -66,6 +66,11 @@ impl Proxy {
         }
     }
 
+    /// Each connection ends at its next request or reply, and new ones end at once.
+    pub fn cut(&self) {
+        self.plan.lock().unwrap().down = true;
+    }
+
     pub fn restore(&self) {
         self.plan.lock().unwrap().down = false;
     }
