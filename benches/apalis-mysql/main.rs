@@ -11,10 +11,9 @@ use std::time::Duration;
 use anyhow::Result;
 use apalis::prelude::*;
 use apalis_mysql::{Config, MySqlPool, MySqlStorage};
-use clap::Parser;
 use sqlx::mysql::MySqlPoolOptions;
 
-use crate::measure::{Contender, Measurement};
+use crate::measure::Contender;
 use crate::workload::{Receipt, WORKERS};
 
 async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
@@ -40,7 +39,7 @@ impl Contender for Apalis {
 
     async fn start_workers(&mut self) -> Result<()> {
         let storage = MySqlStorage::new_with_config(&self.0, &config());
-        let worker = WorkerBuilder::new("bench").backend(storage).concurrency(WORKERS);
+        let worker = WorkerBuilder::new(workload::worker_name()).backend(storage).concurrency(WORKERS);
         let worker = worker.build(send_receipt);
         tokio::spawn(async { measure::worker_stopped(worker.run().await) });
         Ok(())
@@ -57,13 +56,10 @@ impl Contender for Apalis {
 
     async fn all_recorded(&self, _: u64) -> Result<()> {
         let unfinished = "SELECT 1 FROM jobs WHERE status <> 'Done' LIMIT 1";
-        workload::poll_until(|| async {
-            Ok(sqlx::query(unfinished).fetch_optional(&self.0).await?.is_none())
-        })
-        .await
+workload::until_none(|| sqlx::query(unfinished).fetch_optional(&self.0)).await
     }
 }
 
 fn main() -> Result<()> {
-    Measurement::parse().print::<Apalis>()
+    measure::main::<Apalis>()
 }

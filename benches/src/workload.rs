@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc};
 
 pub const WORKERS: usize = 64;
 
-/// About 100 bytes of JSON.
+/// About 100 bytes of JSON, unless [`use_large_payloads`] was called.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Receipt {
     pub order: u64,
@@ -19,9 +19,23 @@ pub struct Receipt {
 
 impl Receipt {
     pub fn new(order: u64) -> Self {
-        let note = "thank you for your order; it ships this week".to_owned();
+        let note = LARGE_NOTE.get().map_or("thank you for your order; it ships this week", |it| it);
+        let note = note.to_owned();
         Self { order, email: "customer@example.com".to_owned(), note }
     }
+}
+
+static LARGE_NOTE: OnceLock<String> = OnceLock::new();
+
+/// 64 KiB of random letters and digits, which compress by only a quarter.
+pub fn use_large_payloads() {
+    let mut random = fastrand::Rng::with_seed(1);
+    LARGE_NOTE.get_or_init(|| (0..64 << 10).map(|_| random.alphanumeric()).collect());
+}
+
+/// For a peer whose processes must each have a name of their own.
+pub fn worker_name() -> String {
+    format!("bench-{}", std::process::id())
 }
 
 static HANDLED: AtomicU64 = AtomicU64::new(0);
@@ -66,4 +80,16 @@ where
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
     Ok(())
+}
+
+/// Asks every millisecond until a query finds no row.
+pub async fn until_none<R, F>(mut query: impl FnMut() -> F) -> anyhow::Result<()>
+where
+    F: Future<Output = sqlx::Result<Option<R>>>,
+{
+    poll_until(|| {
+        let row = query();
+        async { Ok(row.await?.is_none()) }
+    })
+    .await
 }

@@ -351,10 +351,8 @@ impl Expansion<'_> {
         let private = &self.private;
         let names = self.task.arguments().map(|(name, _)| name.unraw().to_string());
         let flattened = self.task.arguments().find(|(_, it)| it.serde_has(&["flatten"]));
-        let flattened = match flattened.map(|(name, _)| name.unraw().to_string()) {
-            Some(name) => quote!(::core::option::Option::Some(#name)),
-            None => quote!(::core::option::Option::None),
-        };
+        let flattened =
+            optional(flattened.map(|(name, _)| name.unraw().to_string()).map(|it| quote!(#it)));
         quote!(#private::Subject::Arguments { names: &[#(#names),*], flattened: #flattened })
     }
 

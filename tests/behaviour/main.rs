@@ -16,6 +16,7 @@ mod setup;
 mod shutdown;
 mod submitting;
 mod table;
+mod tracks;
 mod unit_testing;
 
 use durable_tasks::{Runtime, Status, TaskId, TaskRecord};

@@ -24,6 +24,7 @@ use crate::site::{NODES, Site};
 
 pub struct Director {
     pub site: Site,
+    burst: u64,
     sabotage: Option<Sabotage>,
     random: StdRng,
     journal: Journal,
@@ -34,11 +35,12 @@ pub struct Director {
 }
 
 impl Director {
-    pub fn start(site: Site, seed: u64, sabotage: Option<Sabotage>) -> Self {
+    pub fn start(site: Site, seed: u64, burst: u64, sabotage: Option<Sabotage>) -> Self {
         let scribe = Some(start_scribe(&site));
         let (journal, random) = (Journal::open(&site.file("socket")), StdRng::seed_from_u64(seed));
         let mut director = Self {
             site,
+            burst,
             sabotage,
             random,
             journal,
@@ -55,8 +57,13 @@ impl Director {
     fn launch(&mut self, node: usize) -> Running {
         let (urls, journal) = (self.site.urls(node), self.site.file("socket"));
         let seed = self.random.random::<u32>().into();
-        let launch =
-            serde_json::to_string(&Launch { urls, journal, seed, sabotage: self.sabotage });
+        let launch = serde_json::to_string(&Launch {
+            urls,
+            journal,
+            seed,
+            burst: self.burst,
+            sabotage: self.sabotage,
+        });
         let log = self.site.file(&format!("node-{node}.log"));
         for _ in 0..10 {
             // A file that can't grow must give an error, and not a signal.
@@ -159,7 +166,7 @@ impl Director {
         // What only a write holds. MySQL's statements are prepared once, so there it is the start.
         let markers = match &self.site.store {
             store if store.is_redis() => ["plain", "ordered"],
-            store if store.is_postgres() => ["INSERT INTO durable_tasks (", "UPDATE durable_tasks"],
+            store if store.is_postgres() => ["\"millis\"", "UPDATE durable_tasks"],
             _ => ["START TRANSACTION;"; 2],
         };
         for marker in markers.repeat(5) {

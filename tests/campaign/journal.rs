@@ -103,6 +103,8 @@ pub struct Launch {
     pub urls: Vec<String>,
     pub journal: PathBuf,
     pub seed: u64,
+    /// How many tasks a `submit_all` has.
+    pub burst: u64,
     pub sabotage: Option<Sabotage>,
 }
 

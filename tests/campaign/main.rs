@@ -20,15 +20,19 @@ use self::history::History;
 use self::journal::{Fault, LEASE, Sabotage};
 use self::site::Site;
 
-/// With more than two at once, a small machine would starve nodes of their leases, and no fault would
+/// More tasks than a pool holds.
+const BURST: u64 = 100;
+
+/// With too many at once, a small machine would starve nodes of their leases, and no fault would
 /// say so.
 struct Turn;
 
-static TURNS_TAKEN: (Mutex<usize>, Condvar) = (Mutex::new(0), Condvar::new());
+static TURNS_TAKEN: (Mutex<u64>, Condvar) = (Mutex::new(0), Condvar::new());
 
 impl Turn {
     fn wait() -> Self {
-        *TURNS_TAKEN.1.wait_while(TURNS_TAKEN.0.lock().unwrap(), |taken| *taken == 2).unwrap() += 1;
+        let none_is_free = |taken: &mut u64| *taken >= setting("CAMPAIGN_AT_ONCE", 2);
+        *TURNS_TAKEN.1.wait_while(TURNS_TAKEN.0.lock().unwrap(), none_is_free).unwrap() += 1;
         Self
     }
 }
@@ -81,7 +85,7 @@ on_each_site! {
 
 async fn campaign(name: &str, site: Site) {
     let seed = setting("CAMPAIGN_SEED", 1);
-    let mut director = Director::start(site, seed, None);
+    let mut director = Director::start(site, seed, setting("CAMPAIGN_BURST", BURST), None);
     for fault in director.plan(setting("CAMPAIGN_FAULTS", 8).try_into().unwrap()) {
         director.inflict(fault).await;
     }
@@ -135,7 +139,8 @@ sabotages! {
 }
 
 async fn sabotaged(sabotage: Sabotage, faults: &[Fault], rule: Rule) {
-    let mut director = Director::start(Site::on(Server::redis(&[]).await).await, 1, Some(sabotage));
+    let mut director =
+        Director::start(Site::on(Server::redis(&[]).await).await, 1, BURST, Some(sabotage));
     tokio::time::sleep(ms(LEASE * 2)).await;
     for &fault in faults {
         director.inflict(fault).await;

@@ -89,7 +89,7 @@ fn note<T>(
     });
 }
 
-async fn submit_steadily(tasks: Runtime, journal: Journal, seed: u64) {
+async fn submit_steadily(tasks: Runtime, journal: Journal, seed: u64, burst: u64) {
     let mut random = StdRng::seed_from_u64(seed);
     for _ in (0..MOST_SUBMITS).take_while(|_| !IS_RESTING.load(Ordering::SeqCst)) {
         let (key, millis, since) = (random.random_range(0..12), random.random_range(0..30), now());
@@ -105,9 +105,9 @@ async fn submit_steadily(tasks: Runtime, journal: Journal, seed: u64) {
             }};
         }
         match random.random_range(0..1000) {
-            // More than the pool holds.
             0..5 => {
-                for answer in tasks.submit_all((0..100).map(|_| plain(key, Kind::Plain, 1))).await {
+                for answer in tasks.submit_all((0..burst).map(|_| plain(key, Kind::Plain, 1))).await
+                {
                     note(&journal, Kind::Plain, since, answer);
                 }
             }
@@ -158,7 +158,9 @@ fn main() -> Result<()> {
     let tokio =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let tasks = tokio.block_on(in_time(start(&launch, &journal)))?;
-    let submit = |n| tokio.spawn(submit_steadily(tasks.clone(), journal.clone(), launch.seed + n));
+    let submit = |n| {
+        tokio.spawn(submit_steadily(tasks.clone(), journal.clone(), launch.seed + n, launch.burst))
+    };
     let mut submitters = Vec::from_iter((0..SUBMITTERS).map(submit));
     println!("started");
 

@@ -2,6 +2,7 @@
 
 #![cfg(unix)]
 
+mod batches;
 mod cells;
 mod changes;
 mod claims;

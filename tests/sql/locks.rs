@@ -180,13 +180,14 @@ support::on_mysql!(locked_gaps_send_new_tasks_to_the_fallback_and_cost_no_lease)
 async fn locked_gaps_send_new_tasks_to_the_fallback_and_cost_no_lease() {
     let backend = Backend::mysql().in_own_database();
     let tasks = backend.builder().store(backend.in_file("spool.db").url).start().await.unwrap();
-    let (held, raw) = (tasks.submit(gated(0)).await.unwrap(), backend.raw().await);
+    // Not a task of the node's, whose own renewal might have the row just then.
+    let raw = backend.raw().await;
+    let record = raw.record(raw.insert(support::backend::leased("a", "{}", secs(60))).await).await;
     let mut dba = pool::<sqlx::MySql>(&backend, 1).begin().await.unwrap();
     // No row has this id, so it locks the gap that all new ids fall in.
     let lock = "SELECT 1 FROM durable_tasks WHERE id = 'f' AND namespace = 'default' FOR UPDATE";
     sqlx::MySql::run(&mut dba, lock).await;
 
-    let record = raw.record(held.id()).await;
     let writes = [Write::Renew(Target::from(&record), secs(60)), Write::Insert(pending("a", "{}"))];
     let mut store = durable_tasks::store::from_url(&backend.url).unwrap();
     store.open(backend.identity(), secs(2)).await.unwrap();

@@ -3,6 +3,7 @@
 #![cfg(unix)]
 
 mod access;
+mod express;
 mod locks;
 mod planner;
 mod pools;

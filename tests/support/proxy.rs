@@ -43,7 +43,7 @@ impl Proxy {
     }
 
     /// Cuts the connection once the server has answered the next request that holds `marker`, or
-    /// for a SQL server, the `COMMIT` that follows it.
+    /// in a transaction, the `COMMIT` that follows it.
     pub fn drop_reply_to(&self, marker: &'static str, then_stay_down: bool) {
         let mut plan = self.plan.lock().unwrap();
         (plan.marker, plan.then_stay_down) = (Some(marker), then_stay_down);
@@ -83,7 +83,7 @@ impl Proxy {
         let mut server = TcpStream::connect(("127.0.0.1", upstream)).await?;
         let (mut request, mut reply) = (vec![0; 1 << 16], vec![0; 1 << 16]);
         server.set_nodelay(true).and(client.set_nodelay(true))?;
-        let mut has_marker = false;
+        let (mut has_marker, mut commits_each_request) = (false, self.url.starts_with("redis"));
         while !self.plan.lock().unwrap().down {
             tokio::select! {
                 read = client.read(&mut request) => {
@@ -98,7 +98,9 @@ impl Proxy {
                         break;
                     }
                     has_marker |= self.plan.lock().unwrap().marker.take_if(|it| holds(request, it)).is_some();
-                    if has_marker && (self.url.starts_with("redis") || holds(request, "COMMIT")) {
+                    // A setting of the connections that use no transaction.
+                    commits_each_request |= holds(request, "force_generic_plan");
+                    if has_marker && (commits_each_request || holds(request, "COMMIT")) {
                         self.note_cut();
                         // The server closes its side once it has dealt with all that was sent.
                         server.shutdown().await?;

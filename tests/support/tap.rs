@@ -14,6 +14,7 @@ pub struct Tap<F> {
     inner: Box<dyn Store>,
     before_commit: F,
     pub counting_takes: Duration,
+    pub takes_two_commits: bool,
 }
 
 impl<F, Hook> Tap<F>
@@ -22,7 +23,9 @@ where
     Hook: Future<Output = Result<(), StoreError>>,
 {
     pub fn new(url: &str, before_commit: F) -> Self {
-        Self { inner: store::from_url(url).unwrap(), before_commit, counting_takes: Duration::ZERO }
+        let inner = store::from_url(url).unwrap();
+        let takes_two_commits = inner.takes_two_commits();
+        Self { inner, before_commit, counting_takes: Duration::ZERO, takes_two_commits }
     }
 }
 
@@ -38,6 +41,10 @@ where
 
     fn is_local(&self) -> bool {
         self.inner.is_local()
+    }
+
+    fn takes_two_commits(&self) -> bool {
+        self.takes_two_commits
     }
 
     fn is_full(&self) -> bool {
@@ -110,6 +117,10 @@ impl<F: Fn() + Send + Sync + 'static> Broker for BrokerTap<F> {
 
     fn has_dead_letter_topic(&self) -> bool {
         self.inner.has_dead_letter_topic()
+    }
+
+    fn has_a_group_per_namespace(&self) -> bool {
+        self.inner.has_a_group_per_namespace()
     }
 
     async fn open(&mut self, role: Role, timeout: Duration) -> Result<(), StoreError> {

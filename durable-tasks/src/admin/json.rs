@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::TaskRecord;
-use super::report::Inner;
+use super::task_record::Inner;
 use crate::error::Error;
 use crate::record::{KeyRule, Progress, Status, TaskId, TraceContext};
 

@@ -23,8 +23,9 @@ mod nodes;
 mod overview;
 mod pause;
 mod preview;
-mod report;
+mod stats;
 mod submit;
+mod task_record;
 
 use std::fmt;
 use std::sync::Arc;
@@ -43,10 +44,11 @@ pub(crate) use self::list::list;
 pub use self::nodes::{NodeInfo, QueueUsage, TierHealth, Totals};
 pub(crate) use self::nodes::{REPORT_KEPT_FOR, REPORT_PERIOD};
 pub use self::overview::{CronSchedule, Overview};
-pub(crate) use self::pause::{HEARD_WITHIN, first_store, paused, set_paused};
+pub(crate) use self::pause::{HEARD_WITHIN, paused, set_paused};
 pub use self::preview::Preview;
-pub use self::report::{Stats, TaskRecord};
+pub use self::stats::Stats;
 pub use self::submit::NewTask;
+pub use self::task_record::TaskRecord;
 use crate::chain::{Chain, Tier};
 use crate::compression::LARGEST;
 use crate::error::Error;
@@ -177,7 +179,7 @@ impl Admin {
     ) -> Result<Vec<Result<Imported, Error>>, Error> {
         let inserts = tasks.into_iter().map(import::insert_for).collect();
         self.with_chain(
-            |chain| async move { Ok(import::import(first_store(&chain)?, inserts).await) },
+            |chain| async move { Ok(import::import(chain.first_store()?, inserts).await) },
         )
         .await
     }

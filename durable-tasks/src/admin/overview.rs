@@ -131,10 +131,11 @@ fn oldest_due(surveys: &[Survey]) -> BTreeMap<String, Duration> {
 }
 
 impl CronSchedule {
-    fn new((name, LastTick { schedule, at }): (String, LastTick)) -> Option<Self> {
-        let (schedule, timezone) = schedule.trim_end().rsplit_once(' ')?;
+    fn new((name, tick): (String, LastTick)) -> Option<Self> {
+        let (schedule, timezone) = tick.schedule_and_zone()?;
         let parsed = Schedule::parse(schedule, timezone).ok();
-        let next_tick = parsed.and_then(|it| it.after(Timestamp::from_millis(at))).map(Into::into);
+        let next_tick =
+            parsed.and_then(|it| it.after(Timestamp::from_millis(tick.at))).map(Into::into);
         Some(Self { name, schedule: schedule.trim().into(), timezone: timezone.into(), next_tick })
     }
 }

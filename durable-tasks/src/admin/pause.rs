@@ -2,29 +2,25 @@
 
 use std::time::Duration;
 
-use crate::chain::{Chain, Tier};
+use crate::chain::Chain;
 use crate::error::Error;
 use crate::flow::{Pause, Stored};
+use crate::record::{MAX_NAME_BYTES, is_a_name};
 use crate::store::{Outcome, Write};
 
 /// Every node surveys its first store twice in this time.
 pub(crate) const HEARD_WITHIN: Duration = Duration::from_millis(600);
 /// The longest task name, and room for the ending of its `on_failed`.
-const MAX_NAME_BYTES: usize = 220;
-
-pub(crate) fn first_store(chain: &Chain) -> Result<&Tier, Error> {
-    let none = || Error::Invalid("this node has only brokers; add the store of the workers".into());
-    chain.stores.first().map(|store| &**store).ok_or_else(none)
-}
+const LONGEST_PAUSED_NAME: usize = MAX_NAME_BYTES + 20;
 
 pub(crate) async fn set_paused(chain: &Chain, name: &str, paused: bool) -> Result<(), Error> {
     let name = name.trim();
-    if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control) {
+    if !is_a_name(name, LONGEST_PAUSED_NAME) {
         return Err(Error::Invalid(
             "no task can have that name; give it as stats() shows it".into(),
         ));
     }
-    let store = first_store(chain)?;
+    let store = chain.first_store()?;
     loop {
         let mut cell = Stored::<Pause>::read(&store.survey().await?, name);
         if cell.value.paused == paused {
@@ -39,5 +35,5 @@ pub(crate) async fn set_paused(chain: &Chain, name: &str, paused: bool) -> Resul
 }
 
 pub(crate) async fn paused(chain: &Chain) -> Result<Vec<String>, Error> {
-    Ok(Pause::names(&first_store(chain)?.survey().await?))
+    Ok(Pause::names(&chain.first_store()?.survey().await?))
 }

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use super::{Action, Stats, TaskFilter, first_store, list};
+use super::{Action, Stats, TaskFilter, list};
 use crate::chain::Chain;
 use crate::error::Error;
 
@@ -21,7 +21,7 @@ pub(super) async fn preview(
     action: Action,
     filter: TaskFilter,
 ) -> Result<Preview, Error> {
-    let as_of = first_store(chain)?.survey().await?.now.into();
+    let as_of = chain.first_store()?.survey().await?.now.into();
     let most = filter.limit.map_or(u64::MAX, |limit| limit as u64);
     if filter.key.is_none() {
         let stats = Stats::new(chain.counts().await?);

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use serde::de::IgnoredAny;
 
-use super::first_store;
 use crate::chain::Chain;
 use crate::compression;
 use crate::error::Error;
-use crate::record::{MAX_KEY_BYTES, MAX_NAME_BYTES, State, TaskId, When};
+use crate::record::{
+    DEFAULT_MAX_PAYLOAD, MAX_KEY_BYTES, MAX_NAME_BYTES, State, TaskId, When, is_a_name,
+};
 use crate::store::{Insert, Write};
 
 /// A task for [`Admin::submit`](super::Admin::submit).
@@ -29,7 +30,7 @@ pub struct NewTask {
 
 impl NewTask {
     /// The most bytes of arguments, which is a node's default `max_payload`.
-    pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
+    pub const MAX_ARGUMENT_BYTES: usize = DEFAULT_MAX_PAYLOAD;
 
     /// `arguments` is a JSON object, keyed by the names of the function's parameters.
     pub fn new(name: impl AsRef<str>, arguments: impl Into<String>) -> Self {
@@ -60,9 +61,7 @@ impl NewTask {
     pub(super) fn into_insert(self) -> Result<Insert, Error> {
         let Self { id, name, arguments, key, priority, delay } = self;
         let json = arguments.trim_start_matches('\u{feff}').trim();
-        let problem = if !(1..=MAX_NAME_BYTES).contains(&name.len())
-            || name.contains(char::is_control)
-        {
+        let problem = if !is_a_name(&name, MAX_NAME_BYTES) {
             format!("no task can have that name; give 1 to {MAX_NAME_BYTES} bytes of plain text")
         } else if key.as_ref().is_some_and(|key| key.len() > MAX_KEY_BYTES) {
             format!("the key is over {MAX_KEY_BYTES} bytes; shorten it")
@@ -93,7 +92,7 @@ impl fmt::Debug for NewTask {
 }
 
 pub(super) async fn submit(chain: &Chain, insert: Insert) -> Result<TaskId, Error> {
-    let (id, weight, store) = (insert.id, insert.payload.len(), first_store(chain)?);
+    let (id, weight, store) = (insert.id, insert.payload.len(), chain.first_store()?);
     store.committer.request(Write::Insert(insert), weight).await?;
     store.ask_for_survey();
     Ok(id)

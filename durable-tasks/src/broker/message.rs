@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
 use super::Delivery;
-use crate::record::{MAX_KEY_BYTES, MAX_NAME_BYTES, TaskId, Timestamp, TraceContext};
+use crate::record::{MAX_KEY_BYTES, MAX_NAME_BYTES, TaskId, Timestamp, TraceContext, is_a_name};
 
 /// The name of the failed record that keeps a message which isn't a task.
 pub(crate) const UNREADABLE: &str = "durable_tasks.unreadable_message";
@@ -102,7 +102,7 @@ impl Delivery {
 
         let name: String = fields.value("taskClass", "a string")?.ok_or("it has no taskClass")?;
         let name = name.trim().to_owned();
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control) {
+        if !is_a_name(&name, MAX_NAME_BYTES) {
             return Err(format!("its taskClass isn't 1 to {MAX_NAME_BYTES} bytes of plain text"));
         }
         let key = fields.text("taskKey")?;

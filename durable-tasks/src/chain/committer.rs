@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, oneshot};
 
-use super::queue::{Queue, Ticket, Waiter};
+use super::queue::{MAX_WRITES, Queue, Ticket, Track, Waiter};
 use super::unanswered::Unanswered;
-use crate::store::{Outcome, StoreError, Write};
+use crate::record::Record;
+use crate::store::{Claim, Outcome, StoreError, Write};
 use crate::sync::lock;
+
+const SLICE: Duration = Duration::from_micros(200);
 
 /// A write that the store has answered.
 pub(crate) struct Landed {
@@ -33,7 +36,7 @@ pub(super) struct Shared {
     pub queue: Queue,
     pub task_writes_landed: u64,
     /// While the committer gathers, the number of callers that it hopes for.
-    gathering: Option<usize>,
+    gathering: Option<(Track, usize)>,
 }
 
 impl Committer {
@@ -56,6 +59,13 @@ impl Committer {
         }
     }
 
+    pub async fn claim(&self, claim: Claim) -> Result<Vec<Record>, StoreError> {
+        Ok(match self.request(Write::Claim(claim), 0).await?.outcome {
+            Outcome::Claimed(records) => records,
+            _ => Vec::new(),
+        })
+    }
+
     /// Goes up with each insert or new state that lands.
     pub fn progress(&self) -> u64 {
         lock(&self.shared).task_writes_landed
@@ -73,28 +83,44 @@ impl Committer {
             (!matches!(write, Write::Heartbeat | Write::Report(..))).then(|| self.unanswered.add());
         let ticket = Ticket { weight, waiter, in_doubt: false, reply: Some(reply), owed };
         let mut shared = lock(&self.shared);
-        shared.queue.push((write, ticket));
-        let first = shared.queue.len() == 1;
-        let gathered = shared.gathering == Some(shared.queue.callers());
+        let first = shared.queue.push((write, ticket));
+        let gathered =
+            shared.gathering.is_some_and(|(track, goal)| shared.queue.callers(track) == goal);
         drop(shared);
         if gathered {
             self.gathered.notify_one();
         }
         if first {
-            self.arrived.notify_one();
+            self.arrived.notify_waiters();
         }
     }
 
     /// Waits briefly for the callers that the last commit released. Without this they split into
     /// two batches of half the size, each of which pays for a sync.
     ///
-    /// It blocks the services thread, because Tokio's timers are too coarse for it.
-    pub(super) fn gather(&self, callers: usize, patience: Duration) {
+    /// It blocks the services thread, because Tokio's timers are too coarse for it. It does so in
+    /// slices, between which another track's commit can get on.
+    pub(super) async fn gather(&self, track: Track, callers: usize, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        loop {
+            // Lets the other services act on their answers, and add to the next batch.
+            tokio::task::yield_now().await;
+            let left = deadline.saturating_duration_since(Instant::now());
+            if self.has_gathered_within(track, callers.min(MAX_WRITES), left.min(SLICE))
+                || left <= SLICE
+            {
+                return;
+            }
+        }
+    }
+
+    fn has_gathered_within(&self, track: Track, callers: usize, patience: Duration) -> bool {
         let mut shared = lock(&self.shared);
-        shared.gathering = Some(callers);
-        let missing =
-            |it: &mut Shared| it.queue.callers() < callers && !it.queue.has_a_full_batch();
+        shared.gathering = Some((track, callers));
+        let missing = |it: &mut Shared| it.queue.callers(track) < callers;
         let waited = self.gathered.wait_timeout_while(shared, patience, missing);
-        waited.unwrap_or_else(std::sync::PoisonError::into_inner).0.gathering = None;
+        let (mut shared, wait) = waited.unwrap_or_else(std::sync::PoisonError::into_inner);
+        shared.gathering = None;
+        !wait.timed_out()
     }
 }

@@ -7,6 +7,7 @@ mod health;
 mod lookup;
 mod outlet;
 mod queue;
+mod rounds;
 mod router;
 mod sender;
 mod tier;
@@ -24,6 +25,7 @@ pub(crate) use self::outlet::Outlet;
 use self::router::Router;
 pub(crate) use self::router::{Order, Placed};
 pub(crate) use self::tier::{Backend, Tier};
+use crate::error::Error;
 use crate::store::{StoreError, StoreErrorKind};
 
 /// The stores and brokers of a node. A node that runs tasks has at least one store.
@@ -68,6 +70,13 @@ impl Chain {
     /// The tiers that come before this one.
     pub fn before<'a>(&'a self, tier: &'a Tier) -> impl Iterator<Item = &'a Arc<Tier>> {
         self.tiers.iter().take_while(move |other| !std::ptr::eq(&***other, tier))
+    }
+
+    /// The one that judges keys, limits and pauses.
+    pub fn first_store(&self) -> Result<&Tier, Error> {
+        let none =
+            || Error::Invalid("this node has only brokers; add the store of the workers".into());
+        self.stores.first().map(|store| &**store).ok_or_else(none)
     }
 
     pub fn has_a_store_up(&self) -> bool {

@@ -8,7 +8,7 @@ use super::unanswered::Owed;
 use crate::store::{StoreError, Write};
 
 /// Caps each line's share of a batch, so that no commit holds the store for long.
-const MAX_WRITES: usize = 1000;
+pub(super) const MAX_WRITES: usize = 1000;
 
 /// Who waits for a write, which decides how long it is tried.
 #[derive(Clone, Copy)]
@@ -60,29 +60,41 @@ impl Ticket {
 
 pub(super) type Entry = (Write, Ticket);
 
+/// Which writes one sender takes. Only those of one line keep their order.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Track {
+    Everything,
+    /// Claims and the callers' inserts without a slot, which are what workers wait for.
+    Intake,
+    Upkeep,
+}
+
 #[derive(Default)]
 pub(super) struct Queue {
     /// Renewals and heartbeats, which must not wait behind large writes.
     leases: VecDeque<Entry>,
     own: VecDeque<Entry>,
+    claims: VecDeque<Entry>,
+    /// They go with the node's own writes, so as to neither overtake one that frees their slot, nor
+    /// contend with it for a lock.
+    callers_with_a_slot: VecDeque<Entry>,
     callers: VecDeque<Entry>,
 }
 
 impl Queue {
-    pub fn len(&self) -> usize {
-        self.leases.len() + self.own.len() + self.callers.len()
+    pub fn callers(&self, track: Track) -> usize {
+        match track {
+            Track::Everything => self.callers.len() + self.callers_with_a_slot.len(),
+            Track::Intake => self.callers.len(),
+            Track::Upkeep => self.callers_with_a_slot.len(),
+        }
     }
 
-    pub fn callers(&self) -> usize {
-        self.callers.len()
-    }
-
-    pub fn has_a_full_batch(&self) -> bool {
-        self.callers.len() >= MAX_WRITES
-    }
-
-    pub fn push(&mut self, entry: Entry) {
-        self.line_for(&entry).push_back(entry);
+    /// Returns whether its line was empty.
+    pub fn push(&mut self, entry: Entry) -> bool {
+        let line = self.line_for(&entry);
+        line.push_back(entry);
+        line.len() == 1
     }
 
     /// Returns entries to the front, in the order that they had.
@@ -93,18 +105,20 @@ impl Queue {
     }
 
     /// Each line gets its own share of every batch, so none starves another.
-    pub fn take_batch(&mut self, max_bytes: usize) -> (Vec<Write>, Vec<Ticket>) {
-        let lines = [&mut self.leases, &mut self.own, &mut self.callers];
-        lines.into_iter().flat_map(|line| line.drain(..share_of(line, max_bytes))).unzip()
+    pub fn take_batch(&mut self, track: Track, max_bytes: usize) -> (Vec<Write>, Vec<Ticket>) {
+        let most = self.lines(track).map(|line| line.len().min(MAX_WRITES)).sum();
+        let mut batch = (Vec::with_capacity(most), Vec::with_capacity(most));
+        self.lines(track).for_each(|line| batch.extend(line.drain(..share_of(line, max_bytes))));
+        batch
     }
 
-    pub fn any(&self, wanted: impl Fn(&Ticket) -> bool) -> bool {
-        self.leases.iter().chain(&self.own).chain(&self.callers).any(|(_, ticket)| wanted(ticket))
+    pub fn any(&mut self, track: Track, wanted: impl Fn(&Ticket) -> bool) -> bool {
+        self.lines(track).any(|line| line.iter().any(|(_, ticket)| wanted(ticket)))
     }
 
-    pub fn remove_if(&mut self, doomed: impl Fn(&Entry) -> bool) -> Vec<Entry> {
+    pub fn remove_if(&mut self, track: Track, doomed: impl Fn(&Entry) -> bool) -> Vec<Entry> {
         let mut removed = Vec::new();
-        for line in [&mut self.leases, &mut self.own, &mut self.callers] {
+        for line in self.lines(track) {
             if line.iter().any(&doomed) {
                 let (gone, kept): (VecDeque<_>, _) = line.drain(..).partition(&doomed);
                 removed.extend(gone);
@@ -114,11 +128,25 @@ impl Queue {
         removed
     }
 
+    fn lines(&mut self, track: Track) -> impl Iterator<Item = &mut VecDeque<Entry>> {
+        let lines = [
+            (Track::Upkeep, &mut self.leases),
+            (Track::Upkeep, &mut self.own),
+            (Track::Intake, &mut self.claims),
+            (Track::Upkeep, &mut self.callers_with_a_slot),
+            (Track::Intake, &mut self.callers),
+        ];
+        let is_taken = move |of: Track| track == of || track == Track::Everything;
+        lines.into_iter().filter_map(move |(of, line)| is_taken(of).then_some(line))
+    }
+
     fn line_for(&mut self, (write, ticket): &Entry) -> &mut VecDeque<Entry> {
         match write {
             Write::Renew(..) | Write::Heartbeat | Write::Report(..) => &mut self.leases,
-            _ if ticket.is_a_callers() => &mut self.callers,
-            _ => &mut self.own,
+            Write::Claim(_) => &mut self.claims,
+            _ if !ticket.is_a_callers() => &mut self.own,
+            Write::Insert(insert) if insert.slot.is_some() => &mut self.callers_with_a_slot,
+            _ => &mut self.callers,
         }
     }
 }

@@ -1,16 +1,18 @@
 //! The committer's loop: sends each batch, and answers, resends or fails its writes.
 //!
 //! A deadline counts only the time in which the store has given no answer at all, so a store that
-//! is busy slows its callers and a store that is silent fails them.
+//! is busy slows its callers and a store that is silent fails them. Each track keeps its own, so
+//! that a store which answers only the other can't hold a caller forever.
 
 use std::collections::HashSet;
-use std::pin::pin;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::Tier;
 use super::committer::{Committer, Landed};
-use super::queue::{Entry, Ticket, Waiter};
+use super::queue::{Entry, Ticket, Track, Waiter};
+use super::rounds::Rounds;
 use crate::record::Record;
 use crate::store::{Outcome, StoreError, StoreErrorKind, Write};
 use crate::sync::lock;
@@ -22,9 +24,27 @@ const RESEND_REFUSED_AFTER: Duration = Duration::from_millis(100);
 impl Tier {
     /// The committer's service. It never returns.
     pub async fn commit_forever(&self) {
+        let (rounds, answers) = (Rounds::default(), [Mutex::default(), Mutex::default()]);
+        let [one, other] = &answers;
+        if self.takes_two_commits {
+            tokio::join!(
+                self.send_forever(Track::Intake, &rounds, [one, other]),
+                self.send_forever(Track::Upkeep, &rounds, [other, one]),
+            );
+        } else {
+            self.send_forever(Track::Everything, &rounds, [one, other]).await;
+        }
+    }
+
+    async fn send_forever(&self, track: Track, rounds: &Rounds, [own, other]: [&Answered; 2]) {
         let mut sender = Sender {
             tier: self,
             committer: &self.committer,
+            track,
+            rounds,
+            answered: own,
+            other_answered: other,
+            last_ended: Instant::now(),
             last_answer: Instant::now(),
             last_error: None,
             timed_out: false,
@@ -39,9 +59,18 @@ impl Tier {
     }
 }
 
+/// From when to when a track's latest answered commit lasted.
+type Answered = Mutex<Option<Range<Instant>>>;
+
 struct Sender<'a> {
     tier: &'a Tier,
     committer: &'a Committer,
+    track: Track,
+    rounds: &'a Rounds,
+    answered: &'a Answered,
+    other_answered: &'a Answered,
+    /// Of this track's latest commit, answered or not.
+    last_ended: Instant,
     last_answer: Instant,
     /// Why the latest commit failed, if it did.
     last_error: Option<StoreError>,
@@ -56,7 +85,11 @@ struct Sender<'a> {
 impl Sender<'_> {
     async fn next_batch(&mut self) -> (Vec<Write>, Vec<Ticket>) {
         loop {
+            if self.track == Track::Upkeep {
+                self.rounds.turn_for_upkeep().await;
+            }
             let resend_at = self.refused_at + RESEND_REFUSED_AFTER;
+            let arrival = self.committer.arrived.notified();
             let batch = {
                 let mut shared = lock(&self.committer.shared);
                 if !self.refused.is_empty() && Instant::now() >= resend_at {
@@ -67,43 +100,80 @@ impl Sender<'_> {
                 if !lines.is_empty() {
                     let is_behind =
                         |(write, _): &Entry| write.line().is_some_and(|it| lines.contains(it));
-                    let behind = shared.queue.remove_if(is_behind);
+                    let behind = shared.queue.remove_if(self.track, is_behind);
                     self.refused.extend(behind);
                 }
-                shared.queue.take_batch(self.tier.budget.bytes())
+                shared.queue.take_batch(self.track, self.tier.budget.bytes())
             };
             if !batch.0.is_empty() {
                 return batch;
             }
+            self.end_round().await;
             tokio::select! {
-                () = self.committer.arrived.notified() => {}
+                () = arrival => {}
                 () = tokio::time::sleep_until(resend_at.into()), if !self.refused.is_empty() => {}
+            }
+            // While this track was idle, the other has kept in touch.
+            if let Some(other) =
+                lock(self.other_answered).clone().filter(|it| it.end > self.last_ended)
+            {
+                (self.last_answer, self.last_error, self.timed_out) = (other.end, None, false);
             }
         }
     }
 
+    async fn end_round(&mut self) {
+        if self.track == Track::Intake {
+            self.rounds.end().await;
+        }
+    }
+
     async fn commit(&mut self, writes: Arc<[Write]>, mut tickets: Vec<Ticket>) {
-        let started = Instant::now();
+        let sent_at = Instant::now();
         let tick = (self.tier.timeout / 20).clamp(Duration::from_millis(1), LONGEST_PAUSE / 4);
         let weight: usize = tickets.iter().map(|ticket| ticket.weight).sum();
         // A large write that must land could otherwise time out forever, and keep all others out.
         let timeout = self.tier.budget.time_for(if self.timed_out { weight } else { 0 });
-        let mut sending = pin!(self.tier.call_within(timeout, async {
+        let mut sending = Box::pin(self.tier.call_within(timeout.saturating_mul(2), async {
             let outcomes = self.tier.commit(&writes).await?;
             if outcomes.len() == writes.len() {
                 return Ok(outcomes);
             }
             Err(StoreError::misconfigured("commit must give one outcome per write").in_doubt(true))
         }));
+        let mut started = sent_at;
         let result = loop {
-            tokio::select! {
-                biased;
-                result = &mut sending => break result,
-                () = tokio::time::sleep(tick) => self.fail_overdue(Duration::ZERO, &mut tickets),
+            let answer = tokio::time::timeout(
+                tick.min(timeout.saturating_sub(started.elapsed())),
+                &mut sending,
+            )
+            .await;
+            // It may have had to wait for the other track's commit, if that came first.
+            if let Some(other) =
+                lock(self.other_answered).clone().filter(|it| it.contains(&sent_at))
+            {
+                (started, self.last_answer) = (other.end, other.end);
+            }
+            match answer {
+                Ok(result) => break result,
+                Err(_) if started.elapsed() < timeout => {
+                    self.fail_overdue(Duration::ZERO, &mut tickets)
+                }
+                Err(_) => {
+                    break Err(StoreError::silent(timeout)
+                        .in_doubt(true)
+                        .of_store(self.tier.label()));
+                }
             }
         };
+        drop(sending);
 
-        let took = started.elapsed();
+        self.last_ended = Instant::now();
+        let took = self.last_ended - started;
+        if result.is_ok() {
+            *lock(self.answered) = Some(sent_at..self.last_ended);
+        }
+        self.end_round().await;
         self.timed_out = result.is_err() && took >= self.tier.timeout;
         match &result {
             Ok(outcomes) => self.tier.budget.note(weight + claimed_bytes(outcomes), took),
@@ -114,7 +184,9 @@ impl Sender<'_> {
         }
         self.tier.health.note_write(result.as_ref().err());
         match result {
-            Ok(outcomes) => self.deliver(&writes, tickets, outcomes, took).await,
+            Ok(outcomes) => {
+                self.deliver(&writes, tickets, outcomes, self.last_ended - sent_at).await
+            }
             Err(error) => self.resend(&writes, tickets, error, took).await,
         }
     }
@@ -122,8 +194,8 @@ impl Sender<'_> {
     async fn deliver(
         &mut self,
         writes: &[Write],
-        tickets: Vec<Ticket>,
-        outcomes: Vec<Outcome>,
+        mut tickets: Vec<Ticket>,
+        mut outcomes: Vec<Outcome>,
         took: Duration,
     ) {
         (self.last_answer, self.last_error, self.pause) = (Instant::now(), None, Duration::ZERO);
@@ -139,10 +211,17 @@ impl Sender<'_> {
         let expected = {
             let mut shared = lock(&self.committer.shared);
             shared.task_writes_landed += writes.iter().zip(&outcomes).filter(lands).count() as u64;
-            released + shared.queue.callers()
+            released + shared.queue.callers(self.track)
         };
 
-        for ((write, mut ticket), outcome) in writes.iter().zip(tickets).zip(outcomes) {
+        // The callers come last in a batch. Told first, they get on while the rest is dealt with.
+        let first_caller = tickets.len() - released;
+        let callers = (writes[first_caller..].iter())
+            .zip(tickets.split_off(first_caller))
+            .zip(outcomes.split_off(first_caller));
+        for ((write, mut ticket), outcome) in
+            callers.chain(writes.iter().zip(tickets).zip(outcomes))
+        {
             let Outcome::Refused(error) = outcome else {
                 ticket.answer(Ok(Landed { outcome, resent: ticket.in_doubt }));
                 continue;
@@ -162,11 +241,14 @@ impl Sender<'_> {
             }
         }
 
-        // Lets the other services act on their answers, and add to the next batch.
-        tokio::task::yield_now().await;
-        if released > 0 && expected > 1 {
-            self.committer.gather(expected, (took / 2).min(LONGEST_GATHERING));
+        let callers = if released > 0 && expected > 1 { expected } else { 0 };
+        if callers == 0 && self.track == Track::Upkeep {
+            return;
         }
+        if callers > 0 && self.track == Track::Intake {
+            self.rounds.begin();
+        }
+        self.committer.gather(self.track, callers, (took / 2).min(LONGEST_GATHERING)).await;
     }
 
     fn may_yet_land(&self, write: &Write, ticket: &Ticket, refusal: &StoreError) -> bool {
@@ -233,7 +315,9 @@ impl Sender<'_> {
         let is_late = |ticket: &Ticket| {
             ticket.waiting_since().is_some_and(|since| since + timeout <= horizon)
         };
-        if being_sent.iter().any(is_late) || lock(&self.committer.shared).queue.any(is_late) {
+        if being_sent.iter().any(is_late)
+            || lock(&self.committer.shared).queue.any(self.track, is_late)
+        {
             self.tier.health.trip(&error);
         }
         let is_down = self.tier.health.is_down();
@@ -246,7 +330,8 @@ impl Sender<'_> {
             ticket.in_doubt = true;
             ticket.fail(&error);
         }
-        let waiting = lock(&self.committer.shared).queue.remove_if(|(_, ticket)| overdue(ticket));
+        let waiting =
+            lock(&self.committer.shared).queue.remove_if(self.track, |(_, ticket)| overdue(ticket));
         for (_, mut ticket) in waiting {
             ticket.fail(&error);
         }

@@ -91,6 +91,16 @@ pub(crate) struct LastTick {
     pub at: u64,
 }
 
+impl LastTick {
+    pub fn name_schedule(schedule: &str, zone: &str) -> String {
+        format!("{schedule} {zone}")
+    }
+
+    pub fn schedule_and_zone(&self) -> Option<(&str, &str)> {
+        self.schedule.trim_end().rsplit_once(' ')
+    }
+}
+
 impl Kind for LastTick {
     const PREFIX: &'static str = "cron:";
 }

@@ -29,6 +29,12 @@ pub(crate) const MAX_NAME_BYTES: usize = 200;
 pub(crate) const MAX_STORED_NAME_BYTES: usize = 255;
 pub(crate) const MAX_KEY_BYTES: usize = 1024;
 
+pub(crate) const DEFAULT_MAX_PAYLOAD: usize = 8 << 20;
+
+pub(crate) fn is_a_name(text: &str, most_bytes: usize) -> bool {
+    (1..=most_bytes).contains(&text.len()) && !text.contains(char::is_control)
+}
+
 pub(crate) const DEFAULT_NAMESPACE: &str = "default";
 
 pub(crate) fn check_namespace(namespace: &str) -> Result<(), String> {
@@ -138,6 +144,26 @@ impl State {
     #[must_use]
     pub fn with_status(&self, status: Status) -> Self {
         Self { status, ..self.clone() }
+    }
+
+    /// Whether it is prepared and has no slot, and no attempt has left a mark on it.
+    #[cfg(any(feature = "sqlite", feature = "postgres"))]
+    pub(crate) fn is_fresh(&self) -> bool {
+        matches!(
+            self,
+            Self {
+                failures: 0,
+                crashes: 0,
+                last_error: None,
+                unprepared: false,
+                key_rule: None,
+                progress: None,
+                status: _,
+                priority: _,
+                output: _,
+                trace: _
+            }
+        )
     }
 
     /// A broker's message has no room for what became of earlier attempts, or for a slot.

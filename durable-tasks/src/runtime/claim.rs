@@ -9,9 +9,11 @@ use super::node::Node;
 use super::pool::Seat;
 use super::services::preparer;
 use crate::chain::Tier;
+use crate::flow::Limiter;
 use crate::record::{Record, Turn};
 use crate::registry::Entry;
-use crate::store::{Claim, Lane, Outcome, StoreError, Take, Write};
+use crate::store::{Claim, Lane, StoreError, Survey, Take};
+use crate::task::Options;
 
 /// What a node has to do with the tasks of a lane.
 pub(super) enum Duty {
@@ -48,6 +50,11 @@ impl Node {
         }
     }
 
+    /// A test's runtime has no limits.
+    pub(super) fn limiter(&self, options: &Options, survey: &Survey) -> Option<Limiter> {
+        Limiter::read(options, survey).filter(|_| self.rehearsal.is_none())
+    }
+
     pub(super) async fn claim(
         self: &Arc<Self>,
         tier: &Arc<Tier>,
@@ -56,10 +63,7 @@ impl Node {
     ) -> Result<Haul, StoreError> {
         let (asked_at, max_bytes) = (Instant::now(), tier.budget.bytes());
         let claim = Claim { takes: takes.into(), max_bytes, lease: self.new_lease(), due_by: None };
-        let mut records = match tier.committer.request(Write::Claim(claim), 0).await?.outcome {
-            Outcome::Claimed(records) => records,
-            _ => Vec::new(),
-        };
+        let mut records = tier.committer.claim(claim).await?;
         let mut rest = &records[..];
         let count = |take: &Take| {
             let tasks = rest.iter().take_while(|record| take.lane.holds(record)).count();

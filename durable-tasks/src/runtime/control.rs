@@ -217,7 +217,7 @@ impl Runtime {
     async fn set_paused(&self, name: String, paused: bool) -> Result<(), Error> {
         let setting = |node: Arc<Node>| async move {
             admin::set_paused(&node.chain, &name, paused).await?;
-            node.survey(admin::first_store(&node.chain)?).await?;
+            node.survey(node.chain.first_store()?).await?;
             if paused && node.rehearsal.is_none() {
                 tokio::time::sleep(admin::HEARD_WITHIN).await;
             }

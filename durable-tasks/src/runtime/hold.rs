@@ -154,7 +154,7 @@ impl Hold {
             drop(custody);
             let Call { id, name, key, .. } = &self.call;
             tracing::warn!(task = &**name, %id, key, "lease lost; stopping this run of the task");
-            self.stop.raise(StopReason::LeaseLost);
+            self.stop.raise(StopReason::Withdrawn);
         }
     }
 }

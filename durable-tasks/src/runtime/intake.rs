@@ -11,7 +11,7 @@ use super::Runtime;
 use super::handle::Placement;
 use super::hold::{Arrival, Call, Storage};
 use super::node::Node;
-use super::pool::{Admission, Newcomer, Seat, Spill};
+use super::pool::{Admission, Moves, Newcomer, Seat, Spill};
 use super::rejection::{Decision, Rejected};
 use super::results::Accepted;
 use super::services::{POLL, is_a_fallback};
@@ -46,6 +46,16 @@ impl Encoded {
             slot: flow::first_slot(self.entry.options(), self.call.key.as_deref()),
             ..self.call.to_insert(self.state.with_status(status), lease)
         }
+    }
+
+    fn take_seat(self, seat: Seat, token: Token, storage: Storage) -> Moves {
+        let Self { call, entry, decoded, mut state, .. } = self;
+        state.status = Status::Running;
+        let is_in_slot = state.key_rule.is_some();
+        let arrival =
+            Arrival { call, entry, state, token, is_in_slot, storage, waited: Duration::ZERO };
+        let job = arrival.into_job(seat.queue, Some(decoded));
+        seat.fill([job])
     }
 }
 
@@ -159,7 +169,7 @@ impl Node {
         let seat = match seat {
             Some(seat) if in_memory => {
                 self.note_accepted(&encoded.call, Placement::Pool);
-                self.enter_pool(seat, encoded, Token::random(), Storage::Memory);
+                self.carry_out(encoded.take_seat(seat, Token::random(), Storage::Memory));
                 return Ok(Receipt::InMemory);
             }
             seat => seat,
@@ -194,16 +204,6 @@ impl Node {
         if placement != Placement::Duplicate {
             self.events.of(name).submitted.add(1);
         }
-    }
-
-    fn enter_pool(self: &Arc<Self>, seat: Seat, encoded: Encoded, token: Token, storage: Storage) {
-        let Encoded { call, entry, decoded, mut state, .. } = encoded;
-        state.status = Status::Running;
-        let is_in_slot = state.key_rule.is_some();
-        let arrival =
-            Arrival { call, entry, state, token, is_in_slot, storage, waited: Duration::ZERO };
-        let job = arrival.into_job(seat.queue, Some(decoded));
-        self.carry_out(seat.fill([job]));
     }
 }
 
@@ -254,12 +254,10 @@ impl Sent {
 
         match (placement, seat) {
             (Placement::Pool, Some((seat, token))) => {
-                node.enter_pool(
-                    seat,
-                    encoded,
-                    token,
-                    Storage::Leased { tier, row, renewed: sent_at },
-                );
+                let storage = Storage::Leased { tier, row, renewed: sent_at };
+                let Moves { start, give_back } = encoded.take_seat(seat, token, storage);
+                start.into_iter().for_each(|job| node.launch_soon(job));
+                give_back.into_iter().for_each(|job| node.release(job));
             }
             // The replayer's next poll comes soon enough for a longer delay.
             (Placement::Stored, _) if !matches!(encoded.due, Some(When::After(wait)) if wait > POLL) => {

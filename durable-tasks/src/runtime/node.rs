@@ -7,8 +7,10 @@ use std::time::Instant;
 use tokio::runtime::Handle;
 use tokio::sync::Notify;
 
+use super::builder::{Blueprint, Choice};
 use super::events::Events;
 use super::health::Pulse;
+use super::hold::Job;
 use super::middleware::Middleware;
 use super::pauses::Pauses;
 use super::pool::{Moves, Pool};
@@ -21,11 +23,12 @@ use super::services::cron::Recurring;
 use super::services::shutdown::Shutdown;
 use super::settings::Settings;
 use crate::alert::{Outbox, Tally};
-use crate::chain::Chain;
+use crate::broker::Role;
+use crate::chain::{Backend, Chain, Outlet};
 use crate::error::Error;
 use crate::record::{NodeId, Token};
 use crate::registry::Registry;
-use crate::store::Lease;
+use crate::store::{Identity, Lease};
 use crate::task::supplies::States;
 
 pub(crate) struct Node {
@@ -50,6 +53,8 @@ pub(crate) struct Node {
     pub services: Handle,
     pub chain: Arc<Chain>,
     pub pool: Arc<Pool>,
+    /// See [`Node::launch_soon`].
+    pub to_launch: Mutex<Vec<Job>>,
     pub results: Results,
     /// One for each sink of alerts.
     pub outboxes: Vec<Arc<Outbox>>,
@@ -62,6 +67,60 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// Opens the chain. It must be called on the services thread.
+    pub(super) async fn open(blueprint: Blueprint) -> Result<Arc<Self>, Error> {
+        let Blueprint { tiers, sinks, settings, registry, states, on_rejected, host, .. } =
+            blueprint;
+        let Blueprint { queues, timetable, replay_schedule, middleware, rehearsal, .. } = blueprint;
+        let (id, namespace) = (NodeId::random(), || settings.namespace.clone());
+        let backend = |(position, choice)| match choice {
+            Choice::Store(store) => {
+                // No DBA can apply the SQL to a file that each node makes for itself.
+                let may_migrate = settings.migrate || position > 0 && store.is_local();
+                Backend::Store(
+                    store,
+                    Identity { namespace: namespace(), node: id, may_migrate, is_a_visitor: false },
+                )
+            }
+            Choice::Broker(broker) => {
+                let role = Role { namespace: namespace(), receives: !settings.submit_only };
+                Backend::Broker(Outlet::new(broker, role))
+            }
+        };
+        let backends = tiers.into_iter().enumerate().map(backend).collect();
+        let chain = Chain::open(backends, settings.store_timeout).await?;
+        Ok(Arc::new(Self {
+            id,
+            registry,
+            states,
+            on_rejected,
+            host,
+            services: Handle::current(),
+            middleware,
+            timetable,
+            replay_windows: chain
+                .stores
+                .iter()
+                .map(|_| Window::new(replay_schedule.clone()))
+                .collect(),
+            unprepared_seen: chain.stores.iter().map(|_| Notify::new()).collect(),
+            rehearsal,
+            pauses: Pauses::default(),
+            pool: Pool::new(&queues, &settings, chain.stores.len()),
+            chain,
+            to_launch: Mutex::default(),
+            results: Results::default(),
+            outboxes: sinks.into_iter().map(Outbox::new).map(Arc::new).collect(),
+            tally: Tally::default(),
+            events: Events::new(&settings.namespace),
+            pulse: Pulse::new(),
+            dead_letters: Arc::default(),
+            last_rejection: Mutex::default(),
+            shutdown: Shutdown::default(),
+            settings,
+        }))
+    }
+
     pub fn new_lease(&self) -> Lease {
         Lease { token: Token::random(), duration: self.settings.lease }
     }

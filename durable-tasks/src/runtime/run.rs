@@ -39,7 +39,37 @@ pub(super) fn current() -> Option<Arc<Hold>> {
 
 impl Node {
     /// Starts a job that the pool has given a worker.
-    pub fn launch(self: &Arc<Self>, Job { hold, decoded, since }: Job) {
+    pub fn launch(self: &Arc<Self>, job: Job) {
+        self.host.spawn(self.run_of(job));
+    }
+
+    /// The same for the services thread, once that has nothing else to do. A commit's callers then
+    /// hear first, and its tasks reach the application's runtime together, with one wake-up.
+    pub fn launch_soon(self: &Arc<Self>, job: Job) {
+        let mut jobs = lock(&self.to_launch);
+        jobs.push(job);
+        if jobs.len() > 1 {
+            return;
+        }
+        drop(jobs);
+        let node = Arc::clone(self);
+        self.services.spawn(async move {
+            let jobs = std::mem::take(&mut *lock(&node.to_launch));
+            let is_alone = jobs.len() == 1;
+            let mut runs = Vec::from_iter(jobs.into_iter().map(|job| node.run_of(job)));
+            match runs.pop_if(|_| is_alone) {
+                Some(run) => node.host.spawn(run),
+                None => {
+                    node.host.spawn(async { runs.into_iter().map(tokio::spawn).for_each(drop) })
+                }
+            };
+        });
+    }
+
+    fn run_of(
+        self: &Arc<Self>,
+        Job { hold, decoded, since }: Job,
+    ) -> impl Future<Output = ()> + use<> {
         let (options, started) = (hold.entry.options(), Instant::now());
         if self.pauses.covers(options) || options.rate.is_some() && started - since > RATE_SLACK {
             hold.stop.raise(StopReason::Withdrawn);
@@ -52,9 +82,7 @@ impl Node {
             span: OnceLock::new(),
             ending: Mutex::default(),
         };
-        self.host.spawn(
-            CURRENT.scope(Arc::clone(&run.hold), Arc::new(run).run(decoded, started - since)),
-        );
+        CURRENT.scope(Arc::clone(&run.hold), Arc::new(run).run(decoded, started - since))
     }
 }
 

@@ -57,7 +57,7 @@ impl Default for Settings {
             shutdown_timeout: Duration::from_secs(25),
             keep_finished_for: Duration::from_secs(24 * 3600),
             keep_finished_count: 100_000,
-            max_payload: 8 << 20,
+            max_payload: crate::record::DEFAULT_MAX_PAYLOAD,
             submit_only: false,
             migrate: true,
             late_after: Duration::from_secs(600),

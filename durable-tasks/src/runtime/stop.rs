@@ -10,8 +10,7 @@ use crate::sync::wait_for;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum StopReason {
     Timeout,
-    LeaseLost,
-    /// By a shutdown, a pause, a cancel, or the task itself.
+    /// By a shutdown, a pause, a cancel, a lost lease, or the task itself.
     Withdrawn,
 }
 

@@ -8,7 +8,6 @@ use super::handle::{Placement, Subscription, TaskHandle};
 use super::node::Node;
 use super::submit::{Submit, encode};
 use super::submit_error::{Refusal, SubmitError, SubmitErrorKind};
-use crate::admin;
 use crate::record::{TaskId, Turn};
 use crate::store::{Outcome, Slot, SlotRule, SqlDatabase};
 use crate::task::Task;
@@ -105,7 +104,7 @@ async fn may_have_ended(node: &Arc<Node>, id: TaskId, transaction: i64) -> bool 
     let asking = |node: Arc<Node>| async move {
         Ok(match node.chain.locate(id).await? {
             Some((_, record)) => record.turn == Turn::NoSlot,
-            None => !admin::first_store(&node.chain)?.is_uncommitted(id, transaction).await?,
+            None => !node.chain.first_store()?.is_uncommitted(id, transaction).await?,
         })
     };
     node.on_services(asking).await.unwrap_or(true)

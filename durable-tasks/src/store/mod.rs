@@ -8,6 +8,8 @@ mod error;
 mod format;
 #[cfg(feature = "mysql")]
 mod mysql;
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
+mod place;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod read;
@@ -88,6 +90,12 @@ pub trait Store: Send + Sync + 'static {
         false
     }
 
+    /// Whether it gets on faster with two commits under way at once: one of claims and new tasks
+    /// without a slot, and one of all else. Otherwise a commit begins only when the last has ended.
+    fn takes_two_commits(&self) -> bool {
+        false
+    }
+
     /// Whether it refuses inserts for want of room, as far as this node's last commit showed. One on
     /// which that fails whole commits needn't say.
     fn is_full(&self) -> bool {
@@ -148,6 +156,10 @@ impl Store for Box<dyn Store> {
 
     fn is_local(&self) -> bool {
         (**self).is_local()
+    }
+
+    fn takes_two_commits(&self) -> bool {
+        (**self).takes_two_commits()
     }
 
     fn is_full(&self) -> bool {

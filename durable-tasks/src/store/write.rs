@@ -45,6 +45,18 @@ impl Write {
         }
     }
 
+    /// The task that it adds or names.
+    #[cfg(any(feature = "redis", feature = "postgres", feature = "mysql"))]
+    pub(crate) fn task(&self) -> Option<&TaskId> {
+        match self {
+            Self::Insert(insert) => Some(&insert.id),
+            Self::Set(Set { target, .. }) | Self::Renew(target, _) | Self::Delete(target) => {
+                Some(&target.id)
+            }
+            _ => None,
+        }
+    }
+
     /// The key of the line that it joins. Writes that join one line must land in their order.
     pub(crate) fn line(&self) -> Option<&str> {
         let slot = match self {
@@ -139,6 +151,14 @@ impl Insert {
         }
     }
 
+    /// Whether it is a new task that no slot or cell has a say in. Stores have quicker ways for those.
+    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
+    pub(crate) fn is_plain(&self) -> bool {
+        matches!(self, Self { slot: None, guard: None, history: None, .. })
+            && !self.state.status.has_ended()
+            && self.state.output.is_none()
+    }
+
     /// The record's `created_at` and `updated_at`, if it is inserted at `now`.
     #[must_use]
     pub fn times(&self, now: Timestamp) -> (Timestamp, Timestamp) {
@@ -210,6 +230,24 @@ impl Set {
             follow_up,
         }
     }
+
+    /// Whether it ends a run in success, and does nothing else. Stores have quicker ways for those.
+    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
+    pub(crate) fn is_a_plain_success(&self) -> bool {
+        (self.target.status, self.state.status) == (Status::Running, Status::Success)
+            && matches!(
+                self,
+                Self {
+                    unless_renewed_past: None,
+                    due: None,
+                    slot: SlotChange::Keep,
+                    key: None,
+                    token: None,
+                    follow_up: None,
+                    ..
+                }
+            )
+    }
 }
 
 /// A place that one task of a name holds at a time.
@@ -271,6 +309,14 @@ pub struct Claim {
     pub due_by: Option<Timestamp>,
 }
 
+impl Claim {
+    /// For tasks that this node will move or mend, and not run, whether or not they are due.
+    pub(crate) fn to_handle(take: Take, max_bytes: usize, duration: Duration) -> Self {
+        let lease = Lease { token: Token::for_forwarding(), duration };
+        Self { takes: vec![take], max_bytes, lease, due_by: Some(Timestamp::MAX) }
+    }
+}
+
 /// The part of a [`Claim`] that reads one lane, by due time and then by arrival.
 #[derive(Debug, Clone)]
 pub struct Take {
@@ -289,6 +335,11 @@ impl Take {
     #[must_use]
     pub fn new(lane: Lane, limit: usize) -> Self {
         Self { lane, limit, guard: None, only: None }
+    }
+
+    #[cfg(any(feature = "postgres", feature = "mysql"))]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.guard.is_none() && self.only.is_none()
     }
 }
 

@@ -8,7 +8,7 @@ use crate::store::{
     async_trait,
 };
 
-/// Accepts every task and keeps none. A `submit_only` node writes nothing but inserts to it.
+/// Accepts every task and keeps none.
 pub(super) struct Sink;
 
 #[async_trait]

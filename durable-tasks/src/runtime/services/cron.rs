@@ -32,7 +32,7 @@ impl Recurring {
         Some(Schedule::parse(text, zone).map(|schedule| Self {
             options,
             schedule,
-            text: format!("{text} {zone}"),
+            text: LastTick::name_schedule(text, zone),
             has_met_its_cell: AtomicBool::new(false),
         }))
     }

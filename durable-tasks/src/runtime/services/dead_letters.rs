@@ -11,15 +11,13 @@ use futures_util::future::join_all;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
-use super::{POLL, in_groups, is_open};
+use super::{POLL, is_open};
 use crate::broker::message::{Heading, UNREADABLE};
-use crate::chain::{Found, Order, Tier};
+use crate::chain::{Found, Order, Tier, in_groups};
 use crate::compression;
-use crate::record::{DEAD_LETTER_NOTE, Record, Status, TaskId, Token, When};
+use crate::record::{DEAD_LETTER_NOTE, Record, Status, TaskId, When};
 use crate::runtime::node::Node;
-use crate::store::{
-    Claim, Insert, Lane, Lease, Outcome, Set, StoreError, StoreErrorKind, Take, Target, Write,
-};
+use crate::store::{Claim, Insert, Lane, Set, StoreError, StoreErrorKind, Take, Target, Write};
 use crate::sync::lock;
 
 const BATCH: usize = 250;
@@ -147,16 +145,9 @@ async fn pay(node: &Node, broker: &Tier, debts: &[(TaskId, Duration)]) -> Vec<bo
 /// Returns how many notes it is done with.
 async fn publish_some(node: &Node, store: &Tier, broker: &Tier) -> Result<usize, StoreError> {
     let duration = node.settings.lease.max(node.settings.store_timeout * 4);
-    let claim = Claim {
-        takes: vec![Take::new(Lane::new(DEAD_LETTER_NOTE), BATCH)],
-        max_bytes: store.budget.bytes(),
-        lease: Lease { token: Token::for_forwarding(), duration },
-        due_by: None,
-    };
-    let Outcome::Claimed(notes) = store.committer.request(Write::Claim(claim), 0).await?.outcome
-    else {
-        return Ok(0);
-    };
+    let take = Take::new(Lane::new(DEAD_LETTER_NOTE), BATCH);
+    let claim = Claim { due_by: None, ..Claim::to_handle(take, store.budget.bytes(), duration) };
+    let notes = store.committer.claim(claim).await?;
     if notes.is_empty() {
         return Ok(0);
     }

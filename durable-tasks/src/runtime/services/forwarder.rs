@@ -8,12 +8,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{POLL, is_open};
-use crate::chain::{Landed, Tier};
-use crate::record::{DEAD_LETTER_NOTE, Record, State, Status, Timestamp, Token, When};
+use crate::chain::{Landed, Tier, in_groups};
+use crate::record::{DEAD_LETTER_NOTE, Record, State, Status, Token, When};
 use crate::runtime::node::Node;
 use crate::store::{
-    Claim, Filter, Insert, Lane, Lease, Outcome, Query, Set, StoreError, StoreErrorKind, Take,
-    Target, Write,
+    Claim, Filter, Insert, Lane, Outcome, Query, Set, StoreError, StoreErrorKind, Take, Target,
+    Write,
 };
 use crate::{flow, lifecycle};
 
@@ -157,16 +157,13 @@ impl Pass<'_> {
         // It isn't renewed, so it must outlast the steps that follow.
         let duration = self.node.settings.lease.max(self.node.settings.store_timeout * 2);
         while self.may_go_on() {
-            let claim = Claim {
-                takes: vec![Take::new(lane.clone(), BATCH)],
-                max_bytes: self.max_bytes(),
-                lease: Lease { token: Token::for_forwarding(), duration },
-                due_by: Some(Timestamp::MAX),
-            };
-            match self.source.committer.request(Write::Claim(claim), 0).await?.outcome {
-                Outcome::Claimed(records) if !records.is_empty() => self.move_all(records).await?,
-                _ => break,
+            let claim =
+                Claim::to_handle(Take::new(lane.clone(), BATCH), self.max_bytes(), duration);
+            let records = self.source.committer.claim(claim).await?;
+            if records.is_empty() {
+                break;
             }
+            self.move_all(records).await?;
         }
         Ok(())
     }
@@ -177,7 +174,7 @@ impl Pass<'_> {
         while self.may_go_on() {
             let page = self.source.find(query.clone(), 0).await?;
             let sizes = page.records.iter().map(|it| (it.id, it.size()));
-            for (ids, bytes) in super::in_groups(sizes, self.max_bytes()) {
+            for (ids, bytes) in in_groups(sizes, self.max_bytes()) {
                 let mut records = self.source.whole(ids, bytes).await?;
                 records.retain(|record| record.state.status == status);
                 self.move_all(records).await?;

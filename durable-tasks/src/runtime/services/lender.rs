@@ -7,7 +7,6 @@ use futures_util::future::join_all;
 
 use super::{EMPTY_CLAIM_PAUSE, POLL};
 use crate::chain::Tier;
-use crate::flow::Limiter;
 use crate::record::{Record, Status, TaskId, Turn};
 use crate::runtime::claim::Duty;
 use crate::runtime::node::Node;
@@ -108,7 +107,7 @@ async fn lend_to(
     {
         return Ok(lend_in_memory(node, lender, &[task.id]));
     }
-    let mut limiter = Limiter::read(entry.options(), survey).filter(|_| node.rehearsal.is_none());
+    let mut limiter = node.limiter(entry.options(), survey);
     if limiter.as_ref().is_some_and(|limiter| limiter.allowance(survey.now) == 0) {
         return Ok(false);
     }

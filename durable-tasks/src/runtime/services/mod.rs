@@ -23,32 +23,22 @@ pub(super) mod shutdown;
 mod watcher;
 
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 pub(super) use self::dead_letters::DeadLetters;
 pub(super) use self::forwarder::is_a_fallback;
 pub(super) use self::replayer::Window;
 use super::Runtime;
-use super::builder::{Blueprint, Choice};
-use super::events::Events;
+use super::builder::Blueprint;
 use super::health::Pulse;
 use super::node::Node;
-use super::pauses::Pauses;
-use super::pool::Pool;
-use super::results::Results;
-use crate::alert::{Outbox, Tally};
-use crate::broker::Role;
-use crate::chain::in_groups;
-use crate::chain::{Backend, Chain, Outlet};
 use crate::error::Error;
-use crate::record::NodeId;
 use crate::registry::describe_panic;
-use crate::store::Identity;
 
 /// How often the store is asked about what no signal announces.
 pub(super) const POLL: Duration = Duration::from_millis(250);
@@ -80,7 +70,7 @@ fn out_of_resources(error: &std::io::Error) -> Error {
 }
 
 async fn serve(blueprint: Blueprint, started: impl FnOnce(Result<Runtime, Error>)) {
-    let node = match open(blueprint).await {
+    let node = match Node::open(blueprint).await {
         Ok(node) => node,
         Err(error) => return started(Err(error)),
     };
@@ -182,53 +172,6 @@ async fn beat(node: Arc<Node>) {
         node.pulse.beat();
         tokio::time::sleep(Pulse::PERIOD).await;
     }
-}
-
-async fn open(blueprint: Blueprint) -> Result<Arc<Node>, Error> {
-    let Blueprint { tiers, sinks, settings, registry, states, on_rejected, host, .. } = blueprint;
-    let Blueprint { queues, timetable, replay_schedule, middleware, rehearsal, .. } = blueprint;
-    let (id, namespace) = (NodeId::random(), || settings.namespace.clone());
-    let backend = |(position, choice)| match choice {
-        Choice::Store(store) => {
-            // No DBA can apply the SQL to a file that each node makes for itself.
-            let may_migrate = settings.migrate || position > 0 && store.is_local();
-            Backend::Store(
-                store,
-                Identity { namespace: namespace(), node: id, may_migrate, is_a_visitor: false },
-            )
-        }
-        Choice::Broker(broker) => {
-            let role = Role { namespace: namespace(), receives: !settings.submit_only };
-            Backend::Broker(Outlet::new(broker, role))
-        }
-    };
-    let backends = tiers.into_iter().enumerate().map(backend).collect();
-    let chain = Chain::open(backends, settings.store_timeout).await?;
-    Ok(Arc::new(Node {
-        id,
-        registry,
-        states,
-        on_rejected,
-        host,
-        services: tokio::runtime::Handle::current(),
-        middleware,
-        timetable,
-        replay_windows: chain.stores.iter().map(|_| Window::new(replay_schedule.clone())).collect(),
-        unprepared_seen: chain.stores.iter().map(|_| Notify::new()).collect(),
-        rehearsal,
-        pauses: Pauses::default(),
-        pool: Pool::new(&queues, &settings, chain.stores.len()),
-        chain,
-        results: Results::default(),
-        outboxes: sinks.into_iter().map(Outbox::new).map(Arc::new).collect(),
-        tally: Tally::default(),
-        events: Events::new(&settings.namespace),
-        pulse: Pulse::new(),
-        dead_letters: Arc::default(),
-        last_rejection: Mutex::default(),
-        shutdown: shutdown::Shutdown::default(),
-        settings,
-    }))
 }
 
 /// Waits for `period`, and says whether the node still takes on work.

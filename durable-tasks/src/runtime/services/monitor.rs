@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::{POLL, open_after};
+use super::{POLL, open_after, supervise};
 use crate::alert::{Alert, AlertKind};
 use crate::chain::Tier;
 use crate::runtime::node::Node;
@@ -22,12 +22,12 @@ pub(super) fn start(node: &Arc<Node>) {
     if node.outboxes.is_empty() {
         return;
     }
-    tokio::spawn(watch_health_and_counts(Arc::clone(node)));
+    supervise(node, watch_health_and_counts(Arc::clone(node)));
     for tier in &node.chain.tiers {
-        tokio::spawn(watch_backlog(Arc::clone(node), Arc::clone(tier)));
+        supervise(node, watch_backlog(Arc::clone(node), Arc::clone(tier)));
     }
     for outbox in node.outboxes.iter().map(Arc::clone) {
-        tokio::spawn(async move { outbox.deliver().await });
+        supervise(node, async move { outbox.deliver().await });
     }
 }
 
@@ -79,7 +79,6 @@ async fn watch_health_and_counts(node: Arc<Node>) {
     }
 }
 
-/// Its surveys are also how a node that only submits, and is idle, learns of an outage.
 async fn watch_backlog(node: Arc<Node>, tier: Arc<Tier>) {
     let limit = node.settings.late_after;
     // It takes two looks in a row to change: a task that is retried by hand has an old due time.

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::{in_groups, is_open};
-use crate::chain::{Landed, Tier};
+use super::is_open;
+use crate::chain::{Landed, Tier, in_groups};
 use crate::flow::{self, Preparer, Stored};
-use crate::record::{MAX_KEY_BYTES, Record, State, Status, Timestamp, Token, Turn};
+use crate::record::{MAX_KEY_BYTES, Record, State, Status, Turn};
 use crate::registry::Entry;
 use crate::runtime::claim::Duty;
 use crate::runtime::node::Node;
 use crate::store::{
-    Claim, Filter, Lane, Lease, Outcome, Query, Set, SlotChange, StoreError, Survey, Take, Write,
+    Claim, Filter, Lane, Outcome, Query, Set, SlotChange, StoreError, Survey, Take, Write,
 };
 use crate::{compression, lifecycle};
 
@@ -101,17 +101,10 @@ async fn prepare_some(
 
 /// A record that can't be found by its id is damaged, and only a claim makes such a one failed.
 async fn have_damage_set_aside(node: &Node, tier: &Tier, lane: &Lane) -> Result<(), StoreError> {
-    let claim = Claim {
-        takes: vec![Take::new(lane.clone(), 1)],
-        max_bytes: 1,
-        lease: Lease { token: Token::for_forwarding(), ..node.new_lease() },
-        due_by: Some(Timestamp::MAX),
-    };
-    if let Outcome::Claimed(sound) = tier.committer.request(Write::Claim(claim), 0).await?.outcome {
-        for record in sound {
-            let set = Set::new((&record).into(), record.state.with_status(Status::Pending));
-            tier.committer.request(Write::Set(set), record.size()).await?;
-        }
+    let claim = Claim::to_handle(Take::new(lane.clone(), 1), 1, node.settings.lease);
+    for record in tier.committer.claim(claim).await? {
+        let set = Set::new((&record).into(), record.state.with_status(Status::Pending));
+        tier.committer.request(Write::Set(set), record.size()).await?;
     }
     Ok(())
 }
@@ -208,8 +201,9 @@ async fn store(node: &Node, tier: &Tier, sets: Vec<(Set, Record)>) -> Result<(),
                 cancels.push(send(&Set { state, slot, ..set }, &record));
             }
             Ok(Landed { outcome: Outcome::Done, .. }) if set.state.status == Status::Failed => {
-                let error = set.state.last_error.as_deref();
-                tracing::error!(task = &**name, %id, error, "task failed for good");
+                let (key, error) =
+                    (set.key.as_ref().or(record.key.as_ref()), set.state.last_error.as_deref());
+                tracing::error!(task = &**name, %id, key, error, "task failed for good");
                 node.count_failure(name, &set.state);
             }
             answer => result = result.and(answer.map(drop)),

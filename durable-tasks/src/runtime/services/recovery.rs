@@ -76,7 +76,7 @@ async fn pass(
     // After the read, so that an outage or a jump just before or during it is noticed.
     let survey = tier.survey().await?;
     if survey.running.is_empty() {
-        // An idle store isn't written to. A lease that starts now gives time enough to catch up.
+        // A lease that starts now gives time enough to catch up.
         *contact = None;
         return Ok(0);
     }

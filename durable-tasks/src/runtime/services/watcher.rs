@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::POLL;
 use super::pruner::ALWAYS_KEPT;
-use super::{POLL, in_groups};
-use crate::chain::{Chain, Found, Tier};
+use crate::chain::{Chain, Found, Tier, in_groups};
 use crate::record::{Record, Status};
 use crate::runtime::handle::TaskError;
 use crate::runtime::node::Node;

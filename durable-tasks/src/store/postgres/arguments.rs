@@ -3,7 +3,9 @@
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
 use sqlx::postgres::types::Oid;
-use sqlx::postgres::{PgArgumentBuffer, PgArguments, PgConnection, PgHasArrayType, PgTypeInfo};
+use sqlx::postgres::{
+    PgArgumentBuffer, PgArguments, PgConnection, PgHasArrayType, PgRow, PgTypeInfo,
+};
 use sqlx::query::Query;
 use sqlx::{AssertSqlSafe, Encode, Postgres, Type};
 use uuid::Uuid;
@@ -16,6 +18,28 @@ pub(super) const EPOCH_MILLIS: i64 = 946_684_800_000;
 
 pub(super) struct Statement(Query<'static, Postgres, PgArguments>);
 
+/// The type of an array's values.
+#[derive(Clone, Copy)]
+pub(super) enum Element {
+    Number,
+    Text,
+    Bytes,
+    Time,
+    Id,
+}
+
+impl Element {
+    fn of(column: &[&Value<'_>]) -> Self {
+        match column.first() {
+            Some(Value::Number(_)) => Self::Number,
+            Some(Value::Text(_)) => Self::Text,
+            Some(Value::Bytes(_)) => Self::Bytes,
+            Some(Value::Time(_)) => Self::Time,
+            _ => Self::Id,
+        }
+    }
+}
+
 /// The field of each value in a column, all of which are of one variant.
 macro_rules! array {
     ($column:expr, $variant:pat => $element:expr) => {
@@ -24,8 +48,8 @@ macro_rules! array {
 }
 
 impl Statement {
-    pub fn new(sql: String, values: &[Value<'_>]) -> Self {
-        let query = sqlx::query(AssertSqlSafe(sql)).persistent(false);
+    pub fn new(sql: impl Into<String>, values: &[Value<'_>]) -> Self {
+        let query = sqlx::query(AssertSqlSafe(sql.into())).persistent(false);
         values.iter().fold(Self(query), Self::bind)
     }
 
@@ -50,15 +74,31 @@ impl Statement {
         })
     }
 
-    pub fn bind_array(self, column: &[&Value<'_>]) -> Self {
-        let (Self(query), values) = (self, column.iter());
-        Self(match column.first() {
-            Some(Value::Number(_)) => query.bind(array!(values, Value::Number(it) => *it)),
-            Some(Value::Text(_)) => query.bind(array!(values, Value::Text(it) => it.as_deref())),
-            Some(Value::Bytes(_)) => query.bind(array!(values, Value::Bytes(it) => *it)),
-            Some(Value::Time(_)) => query.bind(array!(values, Value::Time(it) => it.map(Time))),
-            _ => query.bind(array!(values, Value::Id(it) => Some(uuid(it)))),
+    fn bind_array<'a>(self, element: Element, values: impl Iterator<Item = &'a Value<'a>>) -> Self {
+        let Self(query) = self;
+        Self(match element {
+            Element::Number => query.bind(array!(values, Value::Number(it) => *it)),
+            Element::Text => query.bind(array!(values, Value::Text(it) => it.as_deref())),
+            Element::Bytes => query.bind(array!(values, Value::Bytes(it) => *it)),
+            Element::Time => query.bind(array!(values, Value::Time(it) => it.map(Time))),
+            Element::Id => query.bind(array!(values, Value::Id(it) => Some(uuid(it)))),
         })
+    }
+
+    /// Binds an array for each column.
+    pub fn bind_columns<const N: usize>(
+        self,
+        types: [Element; N],
+        rows: &[[Value<'_>; N]],
+    ) -> Self {
+        types.into_iter().enumerate().fold(self, |statement, (column, element)| {
+            statement.bind_array(element, rows.iter().map(|row| &row[column]))
+        })
+    }
+
+    /// Leaves the statement prepared in the session.
+    pub async fn fetch_prepared(self, connection: &mut PgConnection) -> sqlx::Result<Vec<PgRow>> {
+        self.0.persistent(true).fetch_all(connection).await
     }
 
     pub async fn fetch(self, connection: &mut PgConnection) -> Result<Vec<Row<Postgres>>> {
@@ -103,7 +143,9 @@ impl<'a> Batch<'a> {
     pub fn into_statement(self, sql: String) -> Statement {
         self.0.iter().fold(Statement::new(sql, &[]), |statement, parameter| match parameter {
             Parameter::Same(value) => statement.bind(value),
-            Parameter::Array(column) => statement.bind_array(column),
+            Parameter::Array(column) => {
+                statement.bind_array(Element::of(column), column.iter().copied())
+            }
         })
     }
 }

@@ -1,12 +1,17 @@
 //! The PostgreSQL store. Each kind of write in a batch is one statement over arrays.
 //!
-//! It keeps nothing in the session: every statement is unnamed and inside a transaction, and every
-//! setting is local to that. So it works behind PgBouncer in transaction mode.
+//! But for the [`express`] connections, it keeps nothing in the session: every statement is unnamed and
+//! inside a transaction, and every setting is local to that. So it works behind PgBouncer in
+//! transaction mode.
 
 mod arguments;
 mod checks;
 mod error;
+mod express;
+mod lease;
 mod notify;
+mod plain;
+mod pooler;
 mod rows;
 
 use std::sync::Arc;
@@ -21,18 +26,27 @@ use tokio::sync::Notify;
 use self::arguments::Statement;
 use super::format::Migrations;
 use super::sql::{
-    self, Change, Dialect, Failure, NewRow, Purpose, Result, Row, Scope, Session, Value,
+    self, Change, Connections, Dialect, Failure, NewRow, Purpose, Result, Row, Scope, Session,
+    Shortcut, Value,
 };
 use super::walk::Walk;
-use super::{Claim, Lane, LaneSurvey, Migration, Take};
+use super::{Claim, LaneSurvey, Migration, Take};
 use crate::record::{Record, Status, TaskId};
 
 /// A queue's table grows and shrinks faster than its statistics follow, so the planner is left no
-/// choice but the indexes. With choices ruled out, its cost estimates would set off the JIT.
-const BY_INDEX: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
-    SET LOCAL enable_sort = off; SET LOCAL enable_hashagg = off; SET LOCAL enable_nestloop = off;
-    SET LOCAL enable_mergejoin = off; SET LOCAL jit = off;
-    SET LOCAL max_parallel_workers_per_gather = 0;";
+/// choice but the indexes: these are turned off. With choices ruled out, its cost estimates would
+/// set off the JIT.
+const BY_INDEX: [&str; 7] = [
+    "enable_seqscan",
+    "enable_bitmapscan",
+    "enable_sort",
+    "enable_hashagg",
+    "enable_nestloop",
+    "enable_mergejoin",
+    "jit",
+];
+/// How many milliseconds a write waits for a locked row.
+const LOCK_TIMEOUT: &str = "20";
 
 macro_rules! select_format {
     ($more:literal) => {
@@ -137,22 +151,26 @@ impl Dialect for Postgres {
     }
 
     fn begin(purpose: Purpose, patience: Duration) -> String {
-        let (mode, settings, locks) = match purpose {
+        let by_index = BY_INDEX.map(|setting| format!("SET LOCAL {setting} = off; ")).concat()
+            + "SET LOCAL max_parallel_workers_per_gather = 0;";
+        let (mode, settings) = match purpose {
             // A lock on the table is an outage, and is waited for. One on a row holds up one write.
             Purpose::Write(_) => (
                 "READ COMMITTED",
-                BY_INDEX,
-                "LOCK durable_tasks IN ROW EXCLUSIVE MODE; SET LOCAL lock_timeout = 20;",
+                format!(
+                    "LOCK durable_tasks IN ROW EXCLUSIVE MODE;
+                     SET LOCAL lock_timeout = {LOCK_TIMEOUT}; {by_index}"
+                ),
             ),
             Purpose::Look | Purpose::Search | Purpose::Peek => {
-                ("REPEATABLE READ READ ONLY", BY_INDEX, "")
+                ("REPEATABLE READ READ ONLY", by_index)
             }
-            Purpose::Scan => ("REPEATABLE READ READ ONLY", "SET LOCAL jit = off;", ""),
+            Purpose::Scan => ("REPEATABLE READ READ ONLY", "SET LOCAL jit = off;".to_owned()),
         };
         let millis = patience.as_millis().min(i32::MAX as u128);
         format!(
             "BEGIN ISOLATION LEVEL {mode}; SET LOCAL statement_timeout = {millis};
-             SET LOCAL idle_in_transaction_session_timeout = {millis}; {locks} {settings} {}",
+             SET LOCAL idle_in_transaction_session_timeout = {millis}; {settings} {}",
             select_format!("")
         )
     }
@@ -196,37 +214,14 @@ impl Dialect for Postgres {
         takes: &[Take],
         max_bytes: usize,
     ) -> Result<Vec<Record>> {
-        let values = [
-            session.namespace(),
-            Value::time(session.now),
-            Value::time(session.now.plus(claim.lease.duration)),
-            Value::number(claim.lease.token.0),
-            Value::number(session.scope.node.0),
-            Value::time(claim.due_by.unwrap_or(session.now)),
-            Value::number(max_bytes),
-        ];
-        let takes = Vec::from_iter(takes.iter().map(|Take { lane, limit, .. }| {
-            let Lane { name, priority, crashes, unprepared } = lane;
-            [
-                Value::text(name),
-                Value::number(*priority),
-                Value::number(*crashes),
-                Value::number(*unprepared),
-                Value::number(*limit),
-            ]
-        }));
-        let sql =
-            [include_str!("sql/lease.sql"), &sql::record_columns::<Self>(true, true)].concat();
-        let statement = (0..5).fold(Statement::new(sql, &values), |statement, column| {
-            statement.bind_array(&Vec::from_iter(takes.iter().map(|take| &take[column])))
-        });
+        let statement = lease::statement(session.scope, claim, takes, max_bytes);
         statement.fetch(session.connection).await?.iter().map(sql::record).collect()
     }
 
     async fn lanes(session: &mut Session<'_, Self>) -> Result<Vec<LaneSurvey>> {
         let values =
             [session.namespace(), Value::time(session.now), Value::number(LaneSurvey::MANY)];
-        let statement = Statement::new(include_str!("sql/lanes.sql").into(), &values);
+        let statement = Statement::new(include_str!("sql/lanes.sql"), &values);
         let survey = |row: &Row<Self>| {
             Ok(LaneSurvey { lane: row.lane()?, first_due: row.time(4)?, due: row.number(5)? })
         };
@@ -244,6 +239,10 @@ impl Dialect for Postgres {
             Err(Failure::Rejected(_)) => Ok(false),
             rows => Ok(!rows?.is_empty()),
         }
+    }
+
+    async fn shortcut(connections: &Arc<Connections<Self>>) -> Option<Box<dyn Shortcut>> {
+        Some(Box::new(express::Express::open(connections).await))
     }
 
     fn announcement(scope: &Scope) -> Option<String> {

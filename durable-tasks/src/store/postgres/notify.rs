@@ -1,9 +1,9 @@
 //! `LISTEN` and `NOTIFY`, which spare a node the wait for its next poll.
 
 use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
-use sqlx::{Executor, Row};
 use tokio::sync::Notify;
 
+use super::pooler;
 use crate::store::sql::Scope;
 
 const CHANNEL: &str = "durable_tasks";
@@ -19,25 +19,17 @@ pub(super) fn announcement(scope: &Scope) -> String {
 }
 
 /// Behind a pooler, `LISTEN` would stay on a server connection that others are then given, and
-/// sqlx fails a query that meets a notification. A pooler refuses or drops start-up options, so
-/// one that arrives proves that the session is ours alone.
+/// sqlx fails a query that meets a notification.
 pub(super) async fn listen(
     pool: PgPoolOptions,
     options: PgConnectOptions,
     scope: &Scope,
     heard: &Notify,
 ) -> sqlx::Result<()> {
-    let pool = pool.connect_lazy_with(options.options([("durable_tasks.listener", "on")]));
-    let asking = pool.fetch_one("SELECT current_setting('durable_tasks.listener', true)");
-    let is_direct = match asking.await {
-        Ok(row) => row.try_get::<Option<&str>, _>(0)? == Some("on"),
-        Err(sqlx::Error::Database(error)) if error.message().contains("startup parameter") => false,
-        Err(error) => return Err(error),
-    };
-    if !is_direct {
+    let Some(pool) = pooler::connect_directly(pool, options).await? else {
         tracing::info!("PostgreSQL is behind a pooler, so other nodes' tasks are found by polling");
         return Ok(());
-    }
+    };
 
     let mut listener = PgListener::connect_with(&pool).await?;
     listener.eager_reconnect(false);

@@ -5,6 +5,7 @@ mod checks;
 mod codec;
 mod error;
 mod link;
+mod pack;
 mod primary;
 mod scripts;
 mod signal;
@@ -18,8 +19,8 @@ use async_trait::async_trait;
 use redis::{Cmd, Value};
 
 use self::address::Address;
-use self::codec::PackedWrites;
 use self::link::Link;
+use self::pack::PackedWrites;
 use self::signal::Signal;
 use super::format::Migrations;
 use super::{
@@ -76,6 +77,10 @@ impl Store for RedisStore {
         self.address.label.clone()
     }
 
+    fn takes_two_commits(&self) -> bool {
+        true
+    }
+
     fn is_full(&self) -> bool {
         self.opened.as_ref().is_some_and(|opened| opened.full.load(Ordering::Relaxed))
     }
@@ -108,11 +113,7 @@ impl Store for RedisStore {
                 .arg(self.migrations.latest())
                 .arg(&node.0.to_be_bytes()[..])
                 .arg(refuse_inserts);
-            command
-                .arg(&packed.writes)
-                .arg(packed.ids.len())
-                .arg(&packed.ids)
-                .arg(&packed.payloads);
+            packed.add_to(command);
         };
         let mut reply = link.call(&scripts::COMMIT, |command| arguments(command, false)).await;
         let is_full = reply.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::Full);

@@ -11,8 +11,15 @@ use crate::store::Migration;
 pub(super) const MIGRATIONS: &[Migration] = &[Migration { script: "", locks_out_older: true }];
 
 const RECORDS: &str = include_str!("lua/records.lua");
-const COMMITTING: [&str; 3] =
-    [RECORDS, include_str!("lua/slots.lua"), include_str!("lua/commit.lua")];
+const COMMITTING: [&str; 7] = [
+    RECORDS,
+    include_str!("lua/slots.lua"),
+    include_str!("lua/batch.lua"),
+    include_str!("lua/writes.lua"),
+    include_str!("lua/runs.lua"),
+    include_str!("lua/heads.lua"),
+    include_str!("lua/commit.lua"),
+];
 
 /// A server that is out of memory refuses this one whole, before it has written anything.
 pub(super) static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new("", &COMMITTING));

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
-use super::commit::task_of;
 use super::row::check_size;
 use super::session::Guarded;
-use super::slot::{LineName, Place};
+use super::slot::LineName;
 use super::{Change, Dialect, Failure, NewRow, Result, Session, Value};
 use crate::record::{Status, TaskId, Token};
+use crate::store::place::Place;
 use crate::store::{Insert, Outcome, Prune, Set, Slot, SlotChange, SlotRule, Target, Write};
 
 /// Writes that are made kind by kind, each with its place in the batch.
@@ -49,7 +49,7 @@ impl<D: Dialect> Session<'_, D> {
                 }
                 _ => (true, None),
             };
-            let task = task_of(write);
+            let task = write.task().copied();
             if is_alone
                 || step.is_some() && step < run.latest_step
                 || task.is_some_and(|id| run.tasks.contains(&id))

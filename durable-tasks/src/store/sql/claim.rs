@@ -26,11 +26,16 @@ impl Scope {
     }
 }
 
+pub(crate) fn sort_by_take(records: &mut [Record], takes: &[Take]) {
+    records.sort_by_cached_key(|record| {
+        (takes.iter().position(|take| take.lane.holds(record)), record.due_at, record.row)
+    });
+}
+
 impl<D: Dialect> Session<'_, D> {
     pub(super) async fn claim(&mut self, claim: &Claim) -> Result<Vec<Record>> {
         let (mut claimed, mut bytes_left) = (Vec::new(), claim.max_bytes);
-        let is_plain = |take: &Take| take.guard.is_none() && take.only.is_none();
-        for takes in claim.takes.chunk_by(|one, next| is_plain(one) && is_plain(next)) {
+        for takes in claim.takes.chunk_by(|one, next| one.is_plain() && next.is_plain()) {
             if bytes_left == 0 {
                 break;
             }
@@ -43,9 +48,7 @@ impl<D: Dialect> Session<'_, D> {
                 [Take { lane, only: Some(id), .. }] => self.lease_one(claim, lane, *id).await?,
                 _ => D::lease(self, claim, takes, bytes_left).await?,
             };
-            records.sort_by_cached_key(|record| {
-                (takes.iter().position(|take| take.lane.holds(record)), record.due_at, record.row)
-            });
+            sort_by_take(&mut records, takes);
             bytes_left = bytes_left.saturating_sub(records.iter().map(Record::size).sum());
             claimed.extend(records);
         }

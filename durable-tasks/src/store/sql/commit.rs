@@ -12,7 +12,7 @@ use crate::store::{Outcome, StoreError, StoreErrorKind, Write};
 /// How many lost races, such as deadlocks, one batch is sent again for.
 const RACES: u32 = 5;
 
-pub(super) async fn commit<D: Dialect>(
+pub(crate) async fn commit<D: Dialect>(
     connections: &Connections<D>,
     writes: &std::sync::Arc<[Write]>,
 ) -> Result<Vec<Outcome>, StoreError> {
@@ -52,11 +52,11 @@ pub(super) async fn commit<D: Dialect>(
             }
             Err(Failure::Locked) if !looked_for_locks => {
                 looked_for_locks = true;
-                let ids = part.iter().filter_map(|&index| task_of(&writes[index])).collect();
+                let ids = part.iter().filter_map(|&index| writes[index].task().copied()).collect();
                 let held = held_elsewhere(connections, ids).await;
                 let held = held.map_err(|failure| cut_short(failure.into(), landed))?;
                 let is_held = |&mut index: &mut usize| {
-                    task_of(&writes[index]).is_some_and(|id| held.contains(&id))
+                    writes[index].task().is_some_and(|id| held.contains(id))
                 };
                 for index in part.extract_if(.., is_held) {
                     outcomes[index] = Outcome::Refused(Failure::Locked.into());
@@ -123,13 +123,4 @@ async fn held_elsewhere<D: Dialect>(
         })
     });
     looking.await
-}
-
-pub(super) fn task_of(write: &Write) -> Option<TaskId> {
-    match write {
-        Write::Insert(insert) => Some(insert.id),
-        Write::Set(set) => Some(set.target.id),
-        Write::Renew(target, _) | Write::Delete(target) => Some(target.id),
-        _ => None,
-    }
 }

@@ -17,7 +17,7 @@ use super::{Dialect, Failure, Purpose, Result, Scope, Session};
 use crate::store::{LONGEST_COUNT, SLOWEST_BYTES_PER_SECOND, StoreError};
 use crate::sync::lock;
 
-pub(super) enum Source<D: Dialect> {
+pub(crate) enum Source<D: Dialect> {
     Url(Options<D>),
     /// The application's pool, and the Tokio runtime that drives its connections.
     Pool(Pool<D>, Handle),
@@ -69,7 +69,7 @@ impl<D: Dialect> Source<D> {
     }
 }
 
-pub(super) struct Connections<D: Dialect> {
+pub(crate) struct Connections<D: Dialect> {
     pub source: Source<D>,
     pub scope: Scope,
     pub timeout: Duration,
@@ -110,9 +110,8 @@ impl<D: Dialect> Connections<D> {
         };
         let ending = match &result {
             Ok(_) => "COMMIT",
-            // The other connections are likely to be as broken, or to lead to the same old primary.
             Err(Failure::Store(_)) => {
-                lock(&self.idle).clear();
+                self.distrust();
                 return result;
             }
             Err(_) => "ROLLBACK",
@@ -134,6 +133,11 @@ impl<D: Dialect> Connections<D> {
         D::script(loan.connection()?, sql).await?;
         self.give_back(loan);
         Ok(())
+    }
+
+    /// After one has failed, the others are likely to be as broken, or to lead to the same old primary.
+    pub fn distrust(&self) {
+        lock(&self.idle).clear();
     }
 
     pub async fn close(&self) {

@@ -10,11 +10,11 @@ use sqlx::pool::PoolOptions;
 use sqlx::{Connection, Database};
 use tokio::sync::Notify;
 
-use super::{Change, Failure, NewRow, Result, Scope, Session};
+use super::{Change, Connections, Failure, NewRow, Result, Scope, Session};
 use crate::record::{Name, Record, Status, TaskId, Timestamp};
 use crate::store::format::Migrations;
 use crate::store::walk::Walk;
-use crate::store::{Claim, Lane, LaneSurvey, Migration, Take};
+use crate::store::{Claim, Lane, LaneSurvey, Migration, Outcome, StoreError, Take, Write};
 
 pub(crate) type Options<D> = <<D as Database>::Connection as Connection>::Options;
 
@@ -129,6 +129,11 @@ pub(crate) trait Dialect: Database {
         transaction: i64,
     ) -> Result<bool>;
 
+    /// A quicker way to commit than a transaction of several statements, if the server has one.
+    async fn shortcut(_connections: &Arc<Connections<Self>>) -> Option<Box<dyn Shortcut>> {
+        None
+    }
+
     /// Statements that tell other nodes of due tasks, if the server has a way to.
     fn announcement(_scope: &Scope) -> Option<String> {
         None
@@ -154,6 +159,14 @@ pub(crate) trait Dialect: Database {
     fn select_time(column: &str) -> String;
 
     fn unix_millis(selected: i64) -> i64;
+}
+
+/// Takes every batch, and passes on to [`commit`](super::commit) what it has no quicker way for.
+#[async_trait]
+pub(crate) trait Shortcut: Send + Sync {
+    async fn commit(&self, writes: &Arc<[Write]>) -> Result<Vec<Outcome>, StoreError>;
+
+    async fn close(&self);
 }
 
 /// A parameter of a statement.

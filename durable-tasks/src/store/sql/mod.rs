@@ -23,14 +23,20 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 pub(super) use self::claim::DUE;
-use self::connections::{Connections, Source};
+#[cfg(feature = "postgres")]
+pub(super) use self::claim::sort_by_take;
+pub(super) use self::commit::commit;
+pub(super) use self::connections::Connections;
+use self::connections::Source;
 pub use self::database::SqlDatabase;
-pub(super) use self::dialect::{Dialect, Purpose, Row, Value};
+pub(super) use self::dialect::{Dialect, Purpose, Row, Shortcut, Value};
 pub(super) use self::error::{Failure, Result};
 pub(super) use self::open::migrate;
 pub(super) use self::row::{
     Change, NewRow, assignment, changed_columns, inserted_columns, record, record_columns,
 };
+#[cfg(feature = "postgres")]
+pub(super) use self::row::{escape_key, text_or_binary};
 pub(super) use self::session::{Scope, Session};
 use self::signal::Signal;
 use super::format::Migrations;
@@ -43,7 +49,13 @@ use crate::record::{TaskId, Timestamp};
 pub(super) struct SqlStore<D: Dialect> {
     source: Source<D>,
     migrations: Migrations,
-    opened: Option<(Arc<Connections<D>>, Signal)>,
+    opened: Option<Opened<D>>,
+}
+
+struct Opened<D: Dialect> {
+    connections: Arc<Connections<D>>,
+    signal: Signal,
+    shortcut: Option<Box<dyn Shortcut>>,
 }
 
 impl<D: Dialect> SqlStore<D> {
@@ -55,12 +67,12 @@ impl<D: Dialect> SqlStore<D> {
         Self { source, migrations: Migrations::new(D::MIGRATIONS, further), opened: None }
     }
 
-    fn opened(&self) -> Result<&(Arc<Connections<D>>, Signal), StoreError> {
+    fn opened(&self) -> Result<&Opened<D>, StoreError> {
         self.opened.as_ref().ok_or_else(StoreError::not_opened)
     }
 
     fn connections(&self) -> Result<&Connections<D>, StoreError> {
-        Ok(&self.opened()?.0)
+        Ok(&self.opened()?.connections)
     }
 }
 
@@ -70,16 +82,26 @@ impl<D: Dialect> Store for SqlStore<D> {
         D::label(&self.source.options())
     }
 
+    fn takes_two_commits(&self) -> bool {
+        true
+    }
+
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
+        let is_a_visitor = identity.is_a_visitor;
         let connections = open::open(&self.source, &self.migrations, identity, timeout).await?;
         let connections = Arc::new(connections);
-        self.opened = Some((Arc::clone(&connections), Signal::start(connections)));
+        let shortcut = if is_a_visitor { None } else { D::shortcut(&connections).await };
+        let signal = Signal::start(Arc::clone(&connections));
+        self.opened = Some(Opened { connections, signal, shortcut });
         Ok(())
     }
 
     async fn commit(&self, writes: Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
-        let (connections, signal) = self.opened()?;
-        let outcomes = commit::commit(connections, &writes).await?;
+        let Opened { connections, signal, shortcut } = self.opened()?;
+        let outcomes = match shortcut {
+            Some(shortcut) => shortcut.commit(&writes).await?,
+            None => commit(connections, &writes).await?,
+        };
         signal.tell_of(&writes);
         Ok(outcomes)
     }
@@ -122,14 +144,17 @@ impl<D: Dialect> Store for SqlStore<D> {
 
     async fn changed(&self) {
         match &self.opened {
-            Some((connections, signal)) => signal.next(connections).await,
+            Some(Opened { connections, signal, .. }) => signal.next(connections).await,
             None => std::future::pending().await,
         }
     }
 
     async fn close(&self) {
-        if let Some((connections, signal)) = &self.opened {
+        if let Some(Opened { connections, signal, shortcut }) = &self.opened {
             signal.stop();
+            if let Some(shortcut) = shortcut {
+                shortcut.close().await;
+            }
             connections.close().await;
         }
     }

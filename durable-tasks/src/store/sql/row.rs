@@ -175,12 +175,12 @@ fn state_values(state: &State, updated_at: Timestamp) -> [Value<'_>; STATE_COLUM
     ]
 }
 
-fn text_or_binary(bytes: Option<&[u8]>) -> [Value<'_>; 2] {
+pub(crate) fn text_or_binary(bytes: Option<&[u8]>) -> [Value<'_>; 2] {
     let text = bytes.and_then(|it| std::str::from_utf8(it).ok()).filter(|it| !it.contains('\0'));
     [Value::Text(text.map(Cow::Borrowed)), Value::Bytes(bytes.filter(|_| text.is_none()))]
 }
 
-pub(super) fn escape_key(key: &str) -> Cow<'_, str> {
+pub(crate) fn escape_key(key: &str) -> Cow<'_, str> {
     if key.contains(['\0', '\x01']) {
         key.replace('\x01', "\x011").replace('\0', "\x010").into()
     } else {

@@ -7,18 +7,13 @@ use std::collections::BTreeMap;
 
 use super::{Dialect, Result, Session, Value};
 use crate::record::{Name, Status, TaskId, Timestamp};
-use crate::store::{Outcome, SlotRule};
+use crate::store::SlotRule;
+use crate::store::place::Place;
 
 const LINES_AT_ONCE: usize = 64;
 
 /// A task name, and a key.
 pub(super) type LineName = (Name, Vec<u8>);
-
-pub(super) enum Place {
-    Holder,
-    InLine,
-    Denied(Outcome),
-}
 
 #[derive(Default)]
 struct Line {
@@ -44,24 +39,14 @@ impl Lines {
         now: Timestamp,
     ) -> Place {
         let line = self.0.entry(name).or_default();
-        let other = |task: Option<TaskId>| task.filter(|&task| task != id);
-        match (rule, other(line.holder)) {
-            (SlotRule::Ordered, Some(_)) if status == Status::Running => {
-                return Place::Denied(Outcome::Busy);
-            }
-            (SlotRule::Ordered, Some(_)) => return Place::InLine,
-            (SlotRule::Ordered, None) => {}
-            (SlotRule::Unique { hold }, holder) => {
-                if let Some(other) = holder.or(other(line.held_by)) {
-                    return Place::Denied(Outcome::Duplicate(other));
-                }
-                if let (Some(hold), None) = (hold, line.held_by) {
-                    (line.held_by, line.new_hold_until) = (Some(id), Some(now.plus(hold)));
-                }
-            }
+        let (place, hold) = rule.place((id, status), line.holder, line.held_by);
+        if let Some(hold) = hold {
+            (line.held_by, line.new_hold_until) = (Some(id), Some(now.plus(hold)));
         }
-        line.holder = Some(id);
-        Place::Holder
+        if let Place::Holder = place {
+            line.holder = Some(id);
+        }
+        place
     }
 
     /// Keys of one name, in lengths that are powers of two: MySQL prepares each length anew.

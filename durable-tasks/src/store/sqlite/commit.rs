@@ -1,41 +1,19 @@
-//! A batch of writes as one transaction.
+//! A batch of writes, inside a transaction.
 
 use std::time::Duration;
 
-use rusqlite::{
-    CachedStatement, Connection, ErrorCode, OptionalExtension, TransactionBehavior, params,
-};
+use rusqlite::{CachedStatement, Connection, OptionalExtension, params};
 
-use super::error::{Failure, Result};
-use super::open::stored_format;
 use super::row::{self, format_time, select_records, text_or_blob};
-use super::slot::{Place, Slots};
+use super::slot::Slots;
 use super::{Scope, cell, report};
 use crate::record::{KeyRule, Record, State, Status, Timestamp, Token, TraceContext, When};
+use crate::store::place::Place;
 use crate::store::{
-    Claim, Insert, Outcome, Prune, Set, SlotChange, StoreError, Take, Target, Write, format,
+    Claim, Insert, Outcome, Prune, Set, SlotChange, StoreError, Take, Target, Write,
 };
 
-pub(super) fn commit(
-    connection: &mut Connection,
-    scope: &Scope,
-    writes: &[Write],
-) -> Result<Vec<Outcome>> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    format::admit(scope.format, stored_format(&transaction)?.min_version)?;
-    let outcomes = {
-        let mut batch = Batch::new(&transaction, scope)?;
-        writes.iter().map(|write| batch.apply(write)).collect::<rusqlite::Result<_>>()?
-    };
-    transaction.commit().map_err(|error| {
-        // When only the sync fails, the commit is in the log and may outlive a crash.
-        let in_doubt = error.sqlite_error_code() == Some(ErrorCode::SystemIoFailure);
-        Failure(Failure::from(error).0.in_doubt(in_doubt))
-    })?;
-    Ok(outcomes)
-}
-
-struct Batch<'a> {
+pub(super) struct Batch<'a> {
     connection: &'a Connection,
     scope: &'a Scope,
     slots: Slots<'a>,
@@ -48,7 +26,7 @@ struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    fn new(connection: &'a Connection, scope: &'a Scope) -> rusqlite::Result<Self> {
+    pub fn new(connection: &'a Connection, scope: &'a Scope) -> rusqlite::Result<Self> {
         let now = scope.clock.now();
         Ok(Self {
             connection,
@@ -60,6 +38,10 @@ impl<'a> Batch<'a> {
             insert_plain: connection.prepare_cached(include_str!("sql/insert_plain.sql"))?,
             succeed_plain: connection.prepare_cached(include_str!("sql/succeed_plain.sql"))?,
         })
+    }
+
+    pub fn apply_all(mut self, writes: &[Write]) -> rusqlite::Result<Vec<Outcome>> {
+        writes.iter().map(|write| self.apply(write)).collect()
     }
 
     fn apply(&mut self, write: &Write) -> rusqlite::Result<Outcome> {
@@ -149,12 +131,7 @@ impl<'a> Batch<'a> {
         let due = later.as_ref().unwrap_or(&self.now_text);
         let (lease_end, owner) = lease.map(|_| (&self.lease_end.1, self.scope.node.0)).unzip();
         let token = lease.map_or(Token::NONE, |lease| lease.token).0;
-        if is_plain(state)
-            && state.output.is_none()
-            && state.trace.is_none()
-            && insert.slot.is_none()
-            && insert.history.is_none()
-        {
+        if insert.is_plain() && is_plain(state) && state.trace.is_none() {
             return self.insert_plain.execute(params![
                 self.scope.namespace,
                 id,
@@ -239,18 +216,7 @@ impl<'a> Batch<'a> {
 
     fn set(&mut self, set: &Set) -> rusqlite::Result<Outcome> {
         let Set { target, state, .. } = set;
-        if let Set {
-            unless_renewed_past: None,
-            due: None,
-            slot: SlotChange::Keep,
-            key: None,
-            token: None,
-            follow_up: None,
-            ..
-        } = set
-            && (target.status, state.status) == (Status::Running, Status::Success)
-            && is_plain(state)
-        {
+        if set.is_a_plain_success() && is_plain(state) {
             let output = state.output.as_deref().map(text_or_blob);
             let values = (self.row_of(target)?, target.token.0, output, &self.now_text);
             if self.succeed_plain.execute(values)? > 0 {
@@ -425,21 +391,7 @@ const DELETE: &str = "DELETE FROM durable_tasks WHERE seq = ?1";
 
 /// Whether all but its status, its output and its trace is as the columns have it by default.
 fn is_plain(state: &State) -> bool {
-    matches!(
-        state,
-        State {
-            priority: 0,
-            failures: 0,
-            crashes: 0,
-            last_error: None,
-            unprepared: false,
-            key_rule: None,
-            progress: None,
-            status: _,
-            output: _,
-            trace: _
-        }
-    )
+    state.is_fresh() && state.priority == 0
 }
 
 fn done_or_stale(done: bool) -> Outcome {

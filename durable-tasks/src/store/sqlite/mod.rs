@@ -4,6 +4,7 @@ mod cell;
 mod clock;
 mod commit;
 mod error;
+mod group;
 mod list;
 mod location;
 mod open;
@@ -21,6 +22,7 @@ use async_trait::async_trait;
 use rusqlite::Connection;
 
 pub(crate) use self::clock::Clock;
+use self::group::Group;
 use self::location::Location;
 pub(super) use self::open::{FORMAT_TABLE, MIGRATIONS};
 use self::presence::Presence;
@@ -41,6 +43,7 @@ pub(crate) struct SqliteStore {
 struct Opened {
     scope: Arc<Scope>,
     writer: ConnectionThread,
+    group: Arc<Group>,
     /// For the short reads that running tasks depends on.
     reader: ConnectionThread,
     /// For reads that grow with the table, which must not hold up the others.
@@ -115,7 +118,7 @@ impl Opened {
         };
         let format = migrations.latest();
         let scope = Arc::new(Scope { namespace, node, format, presence, clock });
-        Ok(Self { scope, writer, reader, scanner, lister })
+        Ok(Self { scope, writer, group: Arc::default(), reader, scanner, lister })
     }
 }
 
@@ -127,6 +130,10 @@ impl Store for SqliteStore {
 
     fn is_local(&self) -> bool {
         true
+    }
+
+    fn takes_two_commits(&self) -> bool {
+        self.location != Location::Memory
     }
 
     async fn open(&mut self, identity: Identity, timeout: Duration) -> Result<(), StoreError> {
@@ -141,7 +148,18 @@ impl Store for SqliteStore {
     }
 
     async fn commit(&self, writes: Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
-        self.on(|it| &it.writer, move |db, scope| commit::commit(db, scope, &writes)).await
+        let group = Arc::clone(&self.opened.as_ref().ok_or_else(StoreError::not_opened)?.group);
+        let answer = group.join(writes);
+        let committing = move |db: &mut Connection, scope: &Scope| {
+            group.commit_all(db, scope);
+            Ok(())
+        };
+        // An earlier call may take this batch along, and then this one isn't waited for.
+        tokio::select! {
+            biased;
+            answer = answer => answer.unwrap_or_else(|_| Err(thread::closed())),
+            Err(error) = self.on(|it| &it.writer, committing) => Err(error),
+        }
     }
 
     async fn survey(&self) -> Result<Survey, StoreError> {

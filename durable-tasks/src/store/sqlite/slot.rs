@@ -5,13 +5,8 @@ use rusqlite::{Connection, OptionalExtension, Result};
 
 use super::row::{self, format_time};
 use crate::record::{Name, Status, TaskId, Timestamp};
+use crate::store::place::Place;
 use crate::store::{Outcome, Slot, SlotRule};
-
-pub(super) enum Place {
-    Holder,
-    InLine,
-    Denied(Outcome),
-}
 
 pub(super) struct Slots<'a> {
     pub connection: &'a Connection,
@@ -23,18 +18,12 @@ impl Slots<'_> {
     /// Finds the task's place and starts its hold. The caller writes the place in the task's row.
     pub fn join(&self, name: &str, slot: &Slot, id: TaskId, status: Status) -> Result<Place> {
         let holder = self.holder(name, &slot.key)?;
-        let SlotRule::Unique { hold } = slot.rule else {
-            return Ok(match holder {
-                None => Place::Holder,
-                Some(_) if status == Status::Running => Place::Denied(Outcome::Busy),
-                Some(_) => Place::InLine,
-            });
+        let held_by = match slot.rule {
+            SlotRule::Unique { .. } => self.held_by(name, &slot.key)?,
+            SlotRule::Ordered => None,
         };
-        let held_by = self.held_by(name, &slot.key)?;
-        if let Some(other) = holder.or(held_by.filter(|&held_by| held_by != id)) {
-            return Ok(Place::Denied(Outcome::Duplicate(other)));
-        }
-        if let (Some(hold), None) = (hold, held_by) {
+        let (place, hold) = slot.rule.place((id, status), holder, held_by);
+        if let Some(hold) = hold {
             let end = format_time(self.now.plus(hold));
             self.connection
                 .prepare_cached(
@@ -43,7 +32,7 @@ impl Slots<'_> {
                 )?
                 .execute((self.namespace, name, &slot.key, id.to_string(), end))?;
         }
-        Ok(Place::Holder)
+        Ok(place)
     }
 
     /// Puts a stored task in a slot, unless it is in one. Returns the denial, if it is denied.

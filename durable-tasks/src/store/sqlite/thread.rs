@@ -49,7 +49,7 @@ impl ConnectionThread {
                 let _ = reply.send(work(connection).map_err(|failure| failure.0));
             }
         })));
-        answer.await.unwrap_or_else(|_| Err(StoreError::unavailable("the database is closed")))
+        answer.await.unwrap_or_else(|_| Err(closed()))
     }
 
     pub async fn close(&self) {
@@ -57,4 +57,8 @@ impl ConnectionThread {
         let _ = self.0.send(Message::Close(closed));
         let _ = done.await;
     }
+}
+
+pub(super) fn closed() -> StoreError {
+    StoreError::unavailable("the database is closed")
 }

@@ -12,7 +12,6 @@ use self::plan::Plan;
 pub(crate) use self::window::Window;
 use super::{EMPTY_CLAIM_PAUSE, POLL, is_open};
 use crate::chain::Tier;
-use crate::flow::Limiter;
 use crate::record::{DEAD_LETTER_NOTE, Name};
 use crate::registry;
 use crate::runtime::claim::Duty;
@@ -142,9 +141,7 @@ impl Replayer<'_> {
                 Duty::Run { entry, queue } if window.admits(entry.options(), found.first_due) => {
                     let options = entry.options();
                     has_a_backlog |= !options.waits_its_turn();
-                    let limiter =
-                        Limiter::read(options, &survey).filter(|_| node.rehearsal.is_none());
-                    self.plan.add(found, options, queue, limiter);
+                    self.plan.add(found, options, queue, node.limiter(options, &survey));
                 }
                 _ if found.due == 0 => {}
                 _ if found.lane.name == DEAD_LETTER_NOTE => node.dead_letters.due.notify_one(),

@@ -36,10 +36,6 @@ CREATE TABLE durable_tasks (
     CONSTRAINT "priority and the counts are in range" CHECK (
         priority BETWEEN -128 AND 127 AND retry_count BETWEEN 0 AND 4294967295
         AND crash_count BETWEEN 0 AND 255),
-    -- A SQL_ASCII database would take such a row, and then fail every statement that returns it.
-    CONSTRAINT "text is UTF-8" CHECK (
-        convert_to(concat_ws(' ', task_class, task_key, last_error, key_rule, progress,
-            trace_context), 'UTF8') IS NOT NULL),
     CONSTRAINT "task_data is given" CHECK (task_data IS NOT NULL OR task_data_binary IS NOT NULL)
 ) WITH (
     -- Every task leaves dead rows, and claims step over those until they are vacuumed.
@@ -47,6 +43,16 @@ CREATE TABLE durable_tasks (
     -- Truncating locks the whole table.
     vacuum_truncate = false
 );
+
+-- A SQL_ASCII database would take a row that isn't UTF-8, and then fail every statement that returns
+-- it. Any other is spared the cost of this on each write.
+DO $$ BEGIN
+    IF current_setting('server_encoding') = 'SQL_ASCII' THEN
+        ALTER TABLE durable_tasks ADD CONSTRAINT "text is UTF-8" CHECK (
+            convert_to(concat_ws(' ', task_class, task_key, last_error, key_rule, progress,
+                trace_context), 'UTF8') IS NOT NULL);
+    END IF;
+END $$;
 
 -- Each task is in one of the next four.
 CREATE INDEX durable_tasks_pending

@@ -77,7 +77,7 @@ function filters.lane()
   local index = index_for(ARGV[5], PENDING, 0, tonumber(ARGV[6]), tonumber(ARGV[7]))
   local members = call('ZRANGE', index.key, '-inf', '+inf', 'BYSCORE', 'LIMIT', 0, limit)
   local records
-  records, corrupt_ids = read_indexed(index, members, {})
+  records, corrupt_ids = read_indexed(index, members)
   for i = 1, #records do ids[i] = records[i].id end
   flush()
 end
@@ -87,7 +87,7 @@ function filters.expired()
     if #ids >= limit then break end
     local index = index_for(name, RUNNING)
     local members = call('ZRANGE', index.key, '-inf', text_of(now), 'BYSCORE', 'LIMIT', 0, limit - #ids)
-    local records, damaged = read_indexed(index, members, {})
+    local records, damaged = read_indexed(index, members)
     for i = 1, #records do ids[#ids + 1] = records[i].id end
     for i = 1, #damaged do corrupt_ids[#corrupt_ids + 1] = damaged[i] end
   end

@@ -6,6 +6,7 @@ for _, command in ipairs({
   { 'EXISTS' }, { 'INCRBY', 1 }, { 'HDEL', 'f' }, { 'HGET', 'f' }, { 'HGETALL' }, { 'HKEYS' },
   { 'HMGET', 'f' }, { 'HSET', 'f', 'v' }, { 'HSTRLEN', 'f' }, { 'HVALS' }, { 'ZADD', 0, 'm' },
   { 'ZCARD' }, { 'ZCOUNT', 0, 0 }, { 'ZRANGE', 0, 0 }, { 'ZREM', 'm' }, { 'ZSCORE', 'm' },
+  { 'ZREMRANGEBYRANK', 0, 0 },
 }) do
   if not redis.acl_check_cmd(command[1], KEYS[1] .. ':any', unpack(command, 2)) then
     denied[#denied + 1] = command[1]

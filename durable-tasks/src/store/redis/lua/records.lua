@@ -13,12 +13,17 @@ local PENDING, RUNNING, SUCCESS, FAILED, CANCELLED = 1, 2, 3, 4, 5
 local STATUS_WORDS = { 'pending', 'running', 'success', 'failed', 'cancelled' }
 local NOBODY = '\0\0\0\0\0\0\0\0'
 
+-- A state has three parts, so that a run of writes can replace some and copy the others unread:
+--   the lease: its owner and its end;
+--   what a new state replaces: the time, status, token, output's size, priority, crashes, details;
+--   the rest: blocked, the payload's size, name, key, slot, due time, creation time, arrival number.
 -- An absent key, slot or output is ''; one that is present starts with a marker byte. The details
--- are the part of the state that no script needs to read. The crashes have 256 added while the
--- task is unprepared, which gives it a lane of its own.
-local LAYOUT = '>BbHBdddddI4I4c8c8Hc0Hc0Hc0I4c0'
+-- are what no script needs to read. The crashes have 256 added while the task is unprepared, which
+-- gives it a lane of its own.
+local LAYOUT = '>c8d' .. 'dBc8I4bHI4c0' .. 'BI4Hc0Hc0Hc0ddd'
 
 local call, pack, unpack_from, pcall, unpack = redis.call, struct.pack, struct.unpack, pcall, unpack
+local sub, ARGV = string.sub, ARGV
 
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
@@ -86,7 +91,7 @@ local function member_of(record, index)
   return index.status == PENDING and pack('>d', record.seq) .. record.id or record.id
 end
 
-local function id_of(member) return member:sub(-16) end
+local function id_of(member) return sub(member, -16) end
 
 local function key_entry_of(record)
   return pack('>Hc0d', #record.key, record.key, record.seq) .. record.id
@@ -95,8 +100,8 @@ end
 -- Returns nil for a state that is missing or can't be read.
 local function decode(id, state)
   if not state then return nil end
-  local ok, status, priority, crashes, blocked, seq, due, updated, lease, created, size,
-    output_size, token, owner, name, key, slot, details = pcall(unpack_from, LAYOUT, state)
+  local ok, owner, lease, updated, status, token, output_size, priority, crashes, details, blocked,
+    size, name, key, slot, due, created, seq = pcall(unpack_from, LAYOUT, state)
   if not (ok and STATUS_WORDS[status]) then return nil end
   return {
     id = id, status = status, priority = priority, crashes = crashes, blocked = blocked, seq = seq,
@@ -109,9 +114,9 @@ local function decode(id, state)
 end
 
 local function encode(r)
-  return pack(LAYOUT, r.status, r.priority, r.crashes, r.blocked, r.seq, r.due, r.updated, r.lease,
-    r.created, r.size, r.output_size, r.token, r.owner, #r.name, r.name, #r.key, r.key, #r.slot,
-    r.slot, #r.details, r.details)
+  return pack(LAYOUT, r.owner, r.lease, r.updated, r.status, r.token, r.output_size, r.priority,
+    r.crashes, #r.details, r.details, r.blocked, r.size, #r.name, r.name, #r.key, r.key, #r.slot,
+    r.slot, r.due, r.created, r.seq)
 end
 
 local changed = {}
@@ -125,7 +130,33 @@ end
 -- Whether this script has made a task claimable, which other nodes would like to hear.
 local something_is_due = false
 
+local function note_shrunk(index)
+  if call('EXISTS', index.key) == 0 then call('HDEL', catalog_of(index.status), index.key) end
+end
+
+-- Redis keeps a small sorted set as a list that each ZADD reads twice, and a set of running tasks is
+-- small again and again. One long member, however briefly, makes it a skip list for good.
+local TOO_LONG_FOR_A_LIST = string.rep(' ', 65)
+
+-- Writes what has gathered in the `added` and `removed` of each index in this set.
+local function write_indexes(touched)
+  for index in pairs(touched) do
+    call_each('ZREM', index.key, index.removed)
+    local is_widened = index.status == RUNNING and #index.added >= 32
+    if is_widened then call('ZADD', index.key, '0', TOO_LONG_FOR_A_LIST) end
+    call_each('ZADD', index.key, index.added)
+    if is_widened then call('ZREM', index.key, TOO_LONG_FOR_A_LIST) end
+    if #index.added > 0 then
+      call('HSET', catalog_of(index.status), index.key, index.name)
+    else
+      note_shrunk(index)
+    end
+    index.added, index.removed = {}, {}
+  end
+end
+
 local function flush()
+  if #changed == 0 then return end
   local states, payloads, outputs, gone, keyed, unkeyed, touched = {}, {}, {}, {}, {}, {}, {}
   local state_count = 0
   for i = 1, #changed do
@@ -145,8 +176,7 @@ local function flush()
       touched[new] = true
       if new.is_lane and score <= now then something_is_due = true end
 
-      local encoded = encode(record)
-      record.encoded, states[state_count + 1], states[state_count + 2] = encoded, id, encoded
+      states[state_count + 1], states[state_count + 2] = id, encode(record)
       state_count = state_count + 2
       if record.output == '' then
         call('HDEL', OUTPUTS, id)
@@ -179,16 +209,7 @@ local function flush()
   call_each('HSET', STATES, states)
   call_each('ZREM', KEY_INDEX, unkeyed)
   call_each('ZADD', KEY_INDEX, keyed)
-  for index in pairs(touched) do
-    call_each('ZREM', index.key, index.removed)
-    call_each('ZADD', index.key, index.added)
-    if #index.added > 0 then
-      call('HSET', catalog_of(index.status), index.key, index.name)
-    elseif call('EXISTS', index.key) == 0 then
-      call('HDEL', catalog_of(index.status), index.key)
-    end
-    index.added, index.removed = {}, {}
-  end
+  write_indexes(touched)
 end
 
 -- Makes a failed task of an index entry whose state is missing or unreadable.
@@ -207,14 +228,14 @@ local function set_aside(index, member, state)
   return record
 end
 
--- The records that these members of an index stand for. `known` maps ids to records already read.
+-- The records that these members of an index stand for.
 -- An entry that doesn't belong is removed, so that it can't stand at the head of its index forever.
-local function read_indexed(index, members, known)
+local function read_indexed(index, members)
   local ids, records, strays, damaged = {}, {}, {}, {}
   for i = 1, #members do ids[i] = id_of(members[i]) end
   local states = read_each(STATES, ids)
   for i = 1, #ids do
-    local record = known[ids[i]] or decode(ids[i], states[i])
+    local record = decode(ids[i], states[i])
     if record and record.index == index then
       records[#records + 1] = record
     else
@@ -224,11 +245,8 @@ local function read_indexed(index, members, known)
         damaged[#damaged + 1] = ids[i]
       end
     end
-    known[ids[i]] = record
   end
   call_each('ZREM', index.key, strays)
-  if #strays > 0 and call('EXISTS', index.key) == 0 then
-    call('HDEL', catalog_of(index.status), index.key)
-  end
+  if #strays > 0 then note_shrunk(index) end
   return records, damaged
 end

@@ -9,12 +9,16 @@ use graphile_worker::{
     IntoTaskHandlerResult, JobSpec, LocalQueueConfig, TaskHandler, Worker, WorkerContext,
     WorkerOptions, WorkerUtils,
 };
+use serde::{Deserialize, Serialize};
 use sqlx::PgPool;
 
-use crate::measure::{self, Contender};
-use crate::workload::{self, Receipt, WORKERS};
+use benches::measure::{self, Contender};
+use benches::workload::{self, Receipt, WORKERS};
 
-impl TaskHandler for Receipt {
+#[derive(Clone, Serialize, Deserialize)]
+struct SendReceipt(Receipt);
+
+impl TaskHandler for SendReceipt {
     const IDENTIFIER: &'static str = "send_receipt";
 
     async fn run(self, _: WorkerContext) -> impl IntoTaskHandlerResult {
@@ -23,7 +27,7 @@ impl TaskHandler for Receipt {
 }
 
 #[derive(Clone)]
-pub struct Graphile {
+struct Graphile {
     pool: PgPool,
     worker: Arc<Worker>,
     utils: Arc<WorkerUtils>,
@@ -31,13 +35,13 @@ pub struct Graphile {
 
 impl Contender for Graphile {
     async fn open(url: &str) -> Result<Self> {
-        let pool = super::postgres_pool(url).await?;
+        let pool = benches::pools::postgres(url).await?;
         let worker = WorkerOptions::default()
             .pg_pool(pool.clone())
             .concurrency(WORKERS)
             .local_queue(LocalQueueConfig::default().with_size(5000))
             .complete_job_batch_delay(Duration::from_millis(5))
-            .define_job::<Receipt>()
+            .define_job::<SendReceipt>()
             .init()
             .await?;
         Ok(Self { pool, utils: worker.create_utils().into(), worker: worker.into() })
@@ -50,17 +54,24 @@ impl Contender for Graphile {
     }
 
     async fn submit(&self, receipt: Receipt) -> Result<()> {
-        self.utils.add_job(receipt, JobSpec::default()).await?;
+        self.utils.add_job(SendReceipt(receipt), JobSpec::default()).await?;
         Ok(())
     }
 
     async fn preload(&self, orders: Range<u64>) -> Result<()> {
         let spec = JobSpec::default();
-        self.utils.add_jobs(&Vec::from_iter(orders.map(|it| (Receipt::new(it), &spec)))).await?;
+        self.utils
+            .add_jobs(&Vec::from_iter(orders.map(|it| (SendReceipt(Receipt::new(it)), &spec))))
+            .await?;
         Ok(())
     }
 
     async fn all_recorded(&self, _: u64) -> Result<()> {
-        super::until_no_row(&self.pool, "SELECT FROM graphile_worker._private_jobs LIMIT 1").await
+        let unfinished = "SELECT FROM graphile_worker._private_jobs LIMIT 1";
+        workload::until_none(|| sqlx::query(unfinished).fetch_optional(&self.pool)).await
     }
+}
+
+fn main() -> Result<()> {
+    measure::main::<Graphile>()
 }

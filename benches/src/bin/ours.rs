@@ -1,10 +1,27 @@
+//! durable-tasks, with its defaults unless an option says otherwise.
+
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use anyhow::Result;
-use durable_tasks::{Builder, Runtime, durable_task};
+use anyhow::{Result, ensure};
+use benches::measure::{Contender, Measurement};
+use benches::workload::{self, Receipt};
+use clap::Parser;
+use durable_tasks::{Builder, Durability, Placement, Runtime, durable_task};
 
-use crate::measure::Contender;
-use crate::workload::{self, Receipt};
+#[derive(Parser)]
+struct Arguments {
+    #[command(flatten)]
+    measurement: Measurement,
+    /// The store comes after one that is frozen.
+    #[arg(long)]
+    as_fallback: bool,
+    /// `OnOverflow`, with a worker for every task.
+    #[arg(long)]
+    on_overflow: bool,
+}
+
+static ARGUMENTS: LazyLock<Arguments> = LazyLock::new(Arguments::parse);
 
 #[durable_task]
 async fn send_receipt(order: u64, email: String, note: String) {
@@ -16,21 +33,24 @@ fn task(Receipt { order, email, note }: Receipt) -> SendReceiptTask {
     send_receipt(order, email, note)
 }
 
-/// As a fallback, the store comes after one that is frozen.
 #[derive(Clone)]
-pub struct Ours<const AS_FALLBACK: bool> {
+struct Ours {
     urls: Vec<String>,
     runtime: Runtime,
 }
 
 fn builder(urls: &[String]) -> Builder {
-    urls.iter().fold(Runtime::builder(), Builder::store)
+    let builder = urls.iter().fold(Runtime::builder(), Builder::store);
+    if !ARGUMENTS.on_overflow {
+        return builder;
+    }
+    builder.durability(Durability::OnOverflow).workers(ARGUMENTS.measurement.tasks as usize)
 }
 
-impl<const AS_FALLBACK: bool> Contender for Ours<AS_FALLBACK> {
+impl Contender for Ours {
     async fn open(url: &str) -> Result<Self> {
         let mut urls = vec![url.to_owned()];
-        if AS_FALLBACK {
+        if ARGUMENTS.as_fallback {
             // It takes connections and never answers, for as long as the process lives.
             let frozen = Box::leak(Box::new(std::net::TcpListener::bind("127.0.0.1:0")?));
             urls.insert(0, format!("redis://{}", frozen.local_addr()?));
@@ -44,7 +64,8 @@ impl<const AS_FALLBACK: bool> Contender for Ours<AS_FALLBACK> {
     }
 
     async fn submit(&self, receipt: Receipt) -> Result<()> {
-        self.runtime.submit(task(receipt)).await?;
+        let placement = self.runtime.submit(task(receipt)).await?.placement();
+        ensure!(placement == Placement::Pool || !ARGUMENTS.on_overflow, "the pool had no room");
         Ok(())
     }
 
@@ -60,4 +81,8 @@ impl<const AS_FALLBACK: bool> Contender for Ours<AS_FALLBACK> {
         self.runtime.idle().await;
         Ok(())
     }
+}
+
+fn main() -> Result<()> {
+    ARGUMENTS.measurement.print::<Ours>()
 }

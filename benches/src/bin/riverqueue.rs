@@ -6,15 +6,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use riverqueue::migrate::{PostgresMigrator, SqliteMigrator};
-use riverqueue::sqlx::sqlite::{
-    SqliteConnectOptions, SqliteJournalMode, SqlitePool, SqlitePoolOptions, SqliteSynchronous,
-};
 use riverqueue::{Client, Job, JobArgs, QueueConfig, WorkContext, WorkOutcome, Workers};
 use serde::{Deserialize, Serialize};
-use sqlx::PgPool;
+use sqlx::{PgPool, SqlitePool};
 
-use crate::measure::Contender;
-use crate::workload::{self, Receipt};
+use benches::measure::{self, Contender};
+use benches::workload::{self, Receipt};
 
 #[derive(Clone, Debug, Deserialize, JobArgs, Serialize)]
 #[river(kind = "send_receipt")]
@@ -34,7 +31,7 @@ async fn send_receipt(_: WorkContext, _: Job<SendReceipt>) -> std::io::Result<Wo
 }
 
 #[derive(Clone)]
-pub struct River {
+struct River {
     pool: Pool,
     client: Client,
 }
@@ -45,23 +42,14 @@ enum Pool {
     Postgres(PgPool),
 }
 
-async fn sqlite_pool(url: &str) -> Result<SqlitePool> {
-    let options = url
-        .parse::<SqliteConnectOptions>()?
-        .create_if_missing(true)
-        .journal_mode(SqliteJournalMode::Wal)
-        .synchronous(SqliteSynchronous::Full);
-    Ok(SqlitePoolOptions::new().max_connections(1).connect_with(options).await?)
-}
-
 impl Contender for River {
     async fn open(url: &str) -> Result<Self> {
         let (builder, pool) = if url.starts_with("sqlite") {
-            let pool = sqlite_pool(url).await?;
+            let pool = benches::pools::sqlite(url).await?;
             SqliteMigrator::new(pool.clone()).migrate_up().await?;
             (Client::builder(pool.clone()), Pool::Sqlite(pool))
         } else {
-            let pool = super::postgres_pool(url).await?;
+            let pool = benches::pools::postgres(url).await?;
             PostgresMigrator::new(pool.clone()).migrate_up().await?;
             (Client::builder(pool.clone()), Pool::Postgres(pool))
         };
@@ -95,13 +83,16 @@ impl Contender for River {
     async fn all_recorded(&self, _: u64) -> Result<()> {
         let unfinished = "SELECT 1 FROM river_job WHERE state IN ('available', 'running') LIMIT 1";
         match &self.pool {
-            Pool::Postgres(pool) => super::until_no_row(pool, unfinished).await,
+            Pool::Postgres(pool) => {
+                workload::until_none(|| sqlx::query(unfinished).fetch_optional(pool)).await
+            }
             Pool::Sqlite(pool) => {
-                workload::poll_until(|| async {
-                    Ok(sqlx::query(unfinished).fetch_optional(pool).await?.is_none())
-                })
-                .await
+                workload::until_none(|| sqlx::query(unfinished).fetch_optional(pool)).await
             }
         }
     }
+}
+
+fn main() -> Result<()> {
+    measure::main::<River>()
 }

@@ -9,11 +9,11 @@ use bullmq::types::RemoveOnFinish;
 use bullmq::worker::ProcessorFn;
 use bullmq::{Queue, QueueOptions, Worker, WorkerOptions};
 
-use crate::measure::Contender;
-use crate::workload::{self, Receipt, WORKERS};
+use benches::measure::{self, Contender};
+use benches::workload::{self, Receipt, WORKERS};
 
 #[derive(Clone)]
-pub struct BullMq {
+struct BullMq {
     connection: RedisConnectionOptions,
     queue: Arc<Queue>,
     worker: Option<Arc<Worker>>,
@@ -63,4 +63,8 @@ impl Contender for BullMq {
         })
         .await
     }
+}
+
+fn main() -> Result<()> {
+    measure::main::<BullMq>()
 }

@@ -54,6 +54,34 @@ impl Store {
         Ok(result)
     }
 
+    /// What the store at this URL takes up: on disk, or for Redis in memory. Logs don't count.
+    pub fn megabytes(self, url: &str) -> Result<f64> {
+        let on_postgres = "SELECT pg_database_size(current_database())";
+        let on_mysql = "SELECT CAST(sum(file_size) AS signed)
+            FROM information_schema.innodb_tablespaces WHERE name LIKE concat(database(), '/%')";
+        let bytes = tokio::runtime::Runtime::new()?.block_on(async {
+            anyhow::Ok(match self {
+                Self::Sqlite => {
+                    std::fs::metadata(url.trim_start_matches("sqlite://"))?.len() as i64
+                }
+                Self::Redis => {
+                    let mut redis = redis::Client::open(url)?.get_connection()?;
+                    let info: redis::InfoDict = redis::cmd("INFO").query(&mut redis)?;
+                    info.get("used_memory").context("INFO has no used_memory")?
+                }
+                Self::Postgres => {
+                    let mut connection = PgConnection::connect(url).await?;
+                    sqlx::query_scalar(on_postgres).fetch_one(&mut connection).await?
+                }
+                Self::Mysql => {
+                    let mut connection = MySqlConnection::connect(url).await?;
+                    sqlx::query_scalar(on_mysql).fetch_one(&mut connection).await?
+                }
+            })
+        })?;
+        Ok(bytes as f64 / 1e6)
+    }
+
     fn execute(self, url: &str, sql: String) -> Result<()> {
         tokio::runtime::Runtime::new()?.block_on(async {
             if self == Self::Postgres {

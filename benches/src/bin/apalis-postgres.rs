@@ -8,12 +8,16 @@ use apalis::prelude::*;
 use apalis_postgres::{Config, PostgresStorage};
 use sqlx::PgPool;
 
-use super::apalis_redis::send_receipt;
-use crate::measure::{self, Contender};
-use crate::workload::{Receipt, WORKERS};
+use benches::measure::{self, Contender};
+use benches::workload::{self, Receipt, WORKERS};
+
+async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
+    workload::handle();
+    Ok(())
+}
 
 #[derive(Clone)]
-pub struct Apalis(PgPool);
+struct Apalis(PgPool);
 
 impl Apalis {
     fn storage(&self) -> PostgresStorage<Receipt> {
@@ -24,13 +28,13 @@ impl Apalis {
 
 impl Contender for Apalis {
     async fn open(url: &str) -> Result<Self> {
-        let pool = super::postgres_pool(url).await?;
+        let pool = benches::pools::postgres(url).await?;
         PostgresStorage::setup(&pool).await?;
         Ok(Self(pool))
     }
 
     async fn start_workers(&mut self) -> Result<()> {
-        let worker = WorkerBuilder::new("bench")
+        let worker = WorkerBuilder::new(workload::worker_name())
             .backend(self.storage().with_pubsub().poll_with_interval(Duration::from_millis(5)))
             .concurrency(WORKERS)
             .build(send_receipt);
@@ -49,6 +53,10 @@ impl Contender for Apalis {
     async fn all_recorded(&self, _: u64) -> Result<()> {
         let unfinished =
             "SELECT FROM apalis.jobs WHERE status IN ('Pending', 'Queued', 'Running') LIMIT 1";
-        super::until_no_row(&self.0, unfinished).await
+        workload::until_none(|| sqlx::query(unfinished).fetch_optional(&self.0)).await
     }
+}
+
+fn main() -> Result<()> {
+    measure::main::<Apalis>()
 }

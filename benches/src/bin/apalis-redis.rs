@@ -8,16 +8,16 @@ use apalis::prelude::*;
 use apalis_redis::{Config, ConnectionManager, RedisStorage};
 use redis::AsyncTypedCommands;
 
-use crate::measure::{self, Contender};
-use crate::workload::{self, Receipt, WORKERS};
+use benches::measure::{self, Contender};
+use benches::workload::{self, Receipt, WORKERS};
 
-pub async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
+async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
     workload::handle();
     Ok(())
 }
 
 #[derive(Clone)]
-pub struct Apalis {
+struct Apalis {
     url: String,
     connection: ConnectionManager,
 }
@@ -37,7 +37,7 @@ impl Contender for Apalis {
 
     async fn start_workers(&mut self) -> Result<()> {
         let storage = storage(apalis_redis::connect(self.url.as_str()).await?);
-        let worker = WorkerBuilder::new("bench")
+        let worker = WorkerBuilder::new(workload::worker_name())
             .backend(storage.poll_with_interval(Duration::from_millis(5)))
             .concurrency(WORKERS)
             .build(send_receipt);
@@ -60,4 +60,8 @@ impl Contender for Apalis {
         })
         .await
     }
+}
+
+fn main() -> Result<()> {
+    measure::main::<Apalis>()
 }

@@ -1,0 +1,64 @@
+//! apalis-sqlite: batches of 256, a 1 ms poll, no task locks, and one connection.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use anyhow::Result;
+use apalis::prelude::*;
+use apalis_sqlite::{Config, SqliteStorage};
+use sqlx::SqlitePool;
+
+use benches::measure::{self, Contender};
+use benches::workload::{self, Receipt, WORKERS};
+
+async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
+    workload::handle();
+    Ok(())
+}
+
+#[derive(Clone)]
+struct Apalis(SqlitePool);
+
+impl Apalis {
+    fn storage(&self) -> SqliteStorage<Receipt> {
+        let config = Config::default().queue("bench").batch_size(256).lock_tasks(false);
+        // Now and then its worker misses a poll, and sleeps until its next heartbeat.
+        let config = config.heartbeat_interval(Duration::from_millis(50)).missed_heartbeats(1200);
+        SqliteStorage::new(&self.0).with_config(config)
+    }
+}
+
+impl Contender for Apalis {
+    async fn open(url: &str) -> Result<Self> {
+        let pool = benches::pools::sqlite(url).await?;
+        SqliteStorage::setup(&pool).await?;
+        Ok(Self(pool))
+    }
+
+    async fn start_workers(&mut self) -> Result<()> {
+        let worker = WorkerBuilder::new(workload::worker_name())
+            .backend(self.storage().poll_with_interval(Duration::from_millis(1)))
+            .concurrency(WORKERS)
+            .build(send_receipt);
+        tokio::spawn(async { measure::worker_stopped(worker.run().await) });
+        Ok(())
+    }
+
+    async fn submit(&self, receipt: Receipt) -> Result<()> {
+        Ok(self.storage().push(receipt).await?)
+    }
+
+    async fn preload(&self, orders: Range<u64>) -> Result<()> {
+        Ok(self.storage().push_bulk(orders.map(Receipt::new).collect()).await?)
+    }
+
+    async fn all_recorded(&self, _: u64) -> Result<()> {
+        let unfinished =
+            "SELECT 1 FROM Jobs WHERE status IN ('Pending', 'Queued', 'Running') LIMIT 1";
+        workload::until_none(|| sqlx::query(unfinished).fetch_optional(&self.0)).await
+    }
+}
+
+fn main() -> Result<()> {
+    measure::main::<Apalis>()
+}
