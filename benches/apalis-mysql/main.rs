@@ -39,7 +39,8 @@ impl Contender for Apalis {
 
     async fn start_workers(&mut self) -> Result<()> {
         let storage = MySqlStorage::new_with_config(&self.0, &config());
-        let worker = WorkerBuilder::new(workload::worker_name()).backend(storage).concurrency(WORKERS);
+        let worker =
+            WorkerBuilder::new(workload::worker_name()).backend(storage).concurrency(WORKERS);
         let worker = worker.build(send_receipt);
         tokio::spawn(async { measure::worker_stopped(worker.run().await) });
         Ok(())
@@ -56,7 +57,7 @@ impl Contender for Apalis {
 
     async fn all_recorded(&self, _: u64) -> Result<()> {
         let unfinished = "SELECT 1 FROM jobs WHERE status <> 'Done' LIMIT 1";
-workload::until_none(|| sqlx::query(unfinished).fetch_optional(&self.0)).await
+        workload::until_none(|| sqlx::query(unfinished).fetch_optional(&self.0)).await
     }
 }
 

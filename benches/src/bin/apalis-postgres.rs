@@ -9,6 +9,7 @@ use apalis_postgres::{Config, PostgresStorage};
 use sqlx::PgPool;
 
 use benches::measure::{self, Contender};
+use benches::peers::HEARTBEATS;
 use benches::workload::{self, Receipt, WORKERS};
 
 async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
@@ -21,14 +22,19 @@ struct Apalis(PgPool);
 
 impl Apalis {
     fn storage(&self) -> PostgresStorage<Receipt> {
-        let config = Config::default().queue("bench").batch_size(1000).lock_tasks(false);
+        let config = Config::default()
+            .queue("bench")
+            .batch_size(1000)
+            .lock_tasks(false)
+            .heartbeat_interval(HEARTBEATS.0)
+            .missed_heartbeats(HEARTBEATS.1);
         PostgresStorage::new(&self.0).with_config(config)
     }
 }
 
 impl Contender for Apalis {
     async fn open(url: &str) -> Result<Self> {
-        let pool = benches::pools::postgres(url).await?;
+        let pool = benches::peers::postgres(url).await?;
         PostgresStorage::setup(&pool).await?;
         Ok(Self(pool))
     }

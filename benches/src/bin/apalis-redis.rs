@@ -9,6 +9,7 @@ use apalis_redis::{Config, ConnectionManager, RedisStorage};
 use redis::AsyncTypedCommands;
 
 use benches::measure::{self, Contender};
+use benches::peers::HEARTBEATS;
 use benches::workload::{self, Receipt, WORKERS};
 
 async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
@@ -23,7 +24,12 @@ struct Apalis {
 }
 
 fn config() -> Config {
-    Config::default().batch_size(200).lock_tasks(false).emit_events(false)
+    Config::default()
+        .batch_size(200)
+        .lock_tasks(false)
+        .heartbeat_interval(HEARTBEATS.0)
+        .missed_heartbeats(HEARTBEATS.1)
+        .emit_events(false)
 }
 
 fn storage(connection: ConnectionManager) -> RedisStorage<Receipt> {

@@ -9,6 +9,7 @@ use apalis_sqlite::{Config, SqliteStorage};
 use sqlx::SqlitePool;
 
 use benches::measure::{self, Contender};
+use benches::peers::HEARTBEATS;
 use benches::workload::{self, Receipt, WORKERS};
 
 async fn send_receipt(_: Receipt) -> Result<(), BoxDynError> {
@@ -21,16 +22,19 @@ struct Apalis(SqlitePool);
 
 impl Apalis {
     fn storage(&self) -> SqliteStorage<Receipt> {
-        let config = Config::default().queue("bench").batch_size(256).lock_tasks(false);
-        // Now and then its worker misses a poll, and sleeps until its next heartbeat.
-        let config = config.heartbeat_interval(Duration::from_millis(50)).missed_heartbeats(1200);
+        let config = Config::default()
+            .queue("bench")
+            .batch_size(256)
+            .lock_tasks(false)
+            .heartbeat_interval(HEARTBEATS.0)
+            .missed_heartbeats(HEARTBEATS.1);
         SqliteStorage::new(&self.0).with_config(config)
     }
 }
 
 impl Contender for Apalis {
     async fn open(url: &str) -> Result<Self> {
-        let pool = benches::pools::sqlite(url).await?;
+        let pool = benches::peers::sqlite(url).await?;
         SqliteStorage::setup(&pool).await?;
         Ok(Self(pool))
     }

@@ -35,7 +35,7 @@ struct Graphile {
 
 impl Contender for Graphile {
     async fn open(url: &str) -> Result<Self> {
-        let pool = benches::pools::postgres(url).await?;
+        let pool = benches::peers::postgres(url).await?;
         let worker = WorkerOptions::default()
             .pg_pool(pool.clone())
             .concurrency(WORKERS)

@@ -45,11 +45,11 @@ enum Pool {
 impl Contender for River {
     async fn open(url: &str) -> Result<Self> {
         let (builder, pool) = if url.starts_with("sqlite") {
-            let pool = benches::pools::sqlite(url).await?;
+            let pool = benches::peers::sqlite(url).await?;
             SqliteMigrator::new(pool.clone()).migrate_up().await?;
             (Client::builder(pool.clone()), Pool::Sqlite(pool))
         } else {
-            let pool = benches::pools::postgres(url).await?;
+            let pool = benches::peers::postgres(url).await?;
             PostgresMigrator::new(pool.clone()).migrate_up().await?;
             (Client::builder(pool.clone()), Pool::Postgres(pool))
         };

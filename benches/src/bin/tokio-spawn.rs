@@ -20,7 +20,9 @@ impl Contender for Spawn {
 
     async fn submit(&self, receipt: Receipt) -> Result<()> {
         // As our `submit` does, so that the tasks run meanwhile and don't pile up.
-        tokio::task::coop::consume_budget().await;
+        for _ in 0..16 {
+            tokio::task::coop::consume_budget().await;
+        }
         tokio::spawn(async move {
             drop(receipt);
             workload::handle();

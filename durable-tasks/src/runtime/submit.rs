@@ -12,6 +12,7 @@ use super::handle::{Subscription, TaskHandle};
 use super::hold::Call;
 use super::intake::{Encoded, Receipt};
 use super::node::Node;
+use super::settings::Durability;
 use super::submit_error::{Refusal, SubmitError, SubmitErrorKind};
 use super::{Runtime, span};
 use crate::flow;
@@ -161,8 +162,12 @@ async fn send<T: Task>(
     task: T,
     wishes: Wishes,
 ) -> Result<Underway<T>, SubmitError<T>> {
-    // A loop of submits that never wait for the store must still let other tasks run.
-    tokio::task::coop::consume_budget().await;
+    // A loop of submits that never wait for the store must let their tasks run before the pool is
+    // full. Tokio makes a task yield after 128 units.
+    let units = if runtime.node.settings.durability == Durability::OnOverflow { 16 } else { 1 };
+    for _ in 0..units {
+        tokio::task::coop::consume_budget().await;
+    }
 
     let node = Arc::clone(&runtime.node);
     let id = wishes.id.unwrap_or_default();

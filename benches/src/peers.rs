@@ -1,4 +1,6 @@
-//! Connections for the peers that use sqlx.
+//! Settings that several peers share.
+
+use std::time::Duration;
 
 use anyhow::Result;
 use sqlx::postgres::PgPoolOptions;
@@ -20,3 +22,7 @@ pub async fn sqlite(url: &str) -> Result<SqlitePool> {
     let pool = SqlitePoolOptions::new().max_connections(1).test_before_acquire(false);
     Ok(pool.connect_with(options).await?)
 }
+
+/// For apalis, whose worker now and then misses a poll and sleeps until its next heartbeat: the time
+/// between two, and how many may be missed, which keeps its minute of grace.
+pub const HEARTBEATS: (Duration, usize) = (Duration::from_millis(50), 1200);
