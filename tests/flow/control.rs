@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use durable_tasks::admin::Admin;
-use durable_tasks::store::{Insert, State};
+use durable_tasks::store::{Insert, Set, State, When, Write};
 use durable_tasks::{
     Context, Durability, Error, Placement, Status, TaskError, TaskFilter, TaskId, durable_task,
 };
@@ -95,6 +95,19 @@ async fn changes_by_filter_reach_every_match_and_no_other(backend: Backend) {
     assert_eq!(site.record(handles[2].id()).await.status, Status::Pending);
     assert_eq!(admin.delete(all()).await.unwrap(), 504);
     admin.close().await;
+}
+
+on_sqlite!(run_now_reaches_a_task_that_a_node_has_prepared_since_it_began);
+async fn run_now_reaches_a_task_that_a_node_has_prepared_since_it_began(backend: Backend) {
+    let site = Site::new(backend).await;
+    let (raw, admin) = (site.backend.raw().await, site.admin().await);
+    let state = State { unprepared: true, ..State::default() };
+    let id = raw.insert(Insert { state, due: When::After(secs(3600)), ..pending("a", "{}") }).await;
+    let record = raw.record(id).await;
+    tokio::time::sleep(ms(5)).await;
+    raw.write(Write::Set(Set::new((&record).into(), State::default()))).await;
+    let all = TaskFilter::new().as_of(record.created_at.into());
+    assert_eq!(admin.run_now(all).await.unwrap(), 1);
 }
 
 on_each_store!(a_change_by_id_says_why_it_doesnt_apply);

@@ -71,7 +71,7 @@ async fn a_tick_that_was_pruned_isnt_fired_again_by_a_slow_node(backend: Backend
     let (reached, let_go) =
         (Arc::new(AtomicUsize::new(0)), Arc::new(tokio::sync::Semaphore::new(0)));
     let shared = (Arc::clone(&reached), Arc::clone(&let_go));
-    let slow = Tap::new(&site.backend.url, move |writes: Arc<[Write]>| {
+    let mut slow = Tap::new(&site.backend.url, move |writes: Arc<[Write]>| {
         let (reached, let_go) = shared.clone();
         async move {
             if writes.iter().any(|write| matches!(write, Write::Insert(_))) {
@@ -81,6 +81,8 @@ async fn a_tick_that_was_pruned_isnt_fired_again_by_a_slow_node(backend: Backend
             Ok(())
         }
     });
+    // So that it doesn't claim the other's ticks meanwhile.
+    slow.takes_two_commits = false;
     let builder = site.equip(site.backend.builder_without_store().custom_store(slow));
     let _slow =
         builder.only_queues(["cron"]).store_timeout(support::secs(60)).start().await.unwrap();

@@ -227,7 +227,12 @@ impl Topic {
     pub async fn member_of(&self, namespace: &str) -> Box<dyn Broker> {
         let mut broker = broker::from_url(&self.url).unwrap();
         let role = Role { namespace: namespace.to_owned(), receives: true };
-        broker.open(role, secs(20)).await.unwrap();
+        // A name server may hear of a broker only some time after that has come back.
+        until("the broker opens", async || {
+            let opened = broker.open(role.clone(), secs(20)).await;
+            opened.inspect_err(|error| eprintln!("not yet: {error}")).is_ok()
+        })
+        .await;
         broker
     }
 

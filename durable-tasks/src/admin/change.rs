@@ -8,7 +8,7 @@ use super::filter::Selection;
 use super::{Action, TaskFilter};
 use crate::chain::{Chain, Landed, Tier};
 use crate::error::Error;
-use crate::record::{Record, Status, TaskId, Timestamp, Turn};
+use crate::record::{Record, Status, TaskId, Timestamp, Token, Turn};
 use crate::store::{Filter, Outcome, Query};
 
 const BATCH: usize = 500;
@@ -88,8 +88,13 @@ impl Change<'_> {
         let is_meant = |record: &Record| {
             // Each report of progress counts as a change.
             let reports = record.state.status == Status::Running && record.state.progress.is_some();
-            (if follows_its_task || reports { record.created_at } else { record.updated_at })
-                <= began
+            // So does being prepared, though it is no new delay.
+            let never_ran = self.action == Action::RunNow && record.token == Token::NONE;
+            (if follows_its_task || reports || never_ran {
+                record.created_at
+            } else {
+                record.updated_at
+            }) <= began
                 && filter.matches(record)
                 && self.action.statuses().contains(&record.state.status)
         };

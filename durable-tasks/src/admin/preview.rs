@@ -21,6 +21,9 @@ pub(super) async fn preview(
     action: Action,
     filter: TaskFilter,
 ) -> Result<Preview, Error> {
+    if let Some(store) = chain.stores.iter().find(|store| chain.can_do_without(store)) {
+        return Err(store.why_down().into());
+    }
     let as_of = chain.first_store()?.survey().await?.now.into();
     let most = filter.limit.map_or(u64::MAX, |limit| limit as u64);
     if filter.key.is_none() {

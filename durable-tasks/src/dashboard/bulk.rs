@@ -36,7 +36,8 @@ pub(super) async fn ask(frame: Frame, fields: Fields, verb: &Verb) -> Page {
     statuses.retain(|&it| verb.action.applies_to(it) && search.status.is_none_or(|one| one == it));
     let counts = feeds.counts.fresh().await;
     // A store that is left out of the count may be back for the change.
-    let is_whole = counts.value.as_ref().is_some_and(|it| it.stats.unreachable.is_empty());
+    let is_whole = counts.value.as_ref().is_some_and(|it| it.stats.unreachable.is_empty())
+        && feeds.overview.fresh().await.value.is_some_and(|it| it.unreachable.is_empty());
     let (tasks, as_of) = match counts
         .value
         .filter(|_| search.key.is_none() && counts.error.is_none() && is_whole)
