@@ -48,7 +48,8 @@ async fn a_server_with_no_connection_to_spare_still_takes_tasks() {
 
 on_postgres!(a_pools_hook_doesnt_make_a_batch_wait_for_one_locked_row);
 async fn a_pools_hook_doesnt_make_a_batch_wait_for_one_locked_row() {
-    let backend = Backend::postgres();
+    let server = Server::postgres(&[]).await;
+    let backend = server.backend();
     let options = PgPoolOptions::new().after_connect(|connection, _| {
         Box::pin(async { connection.execute("SET lock_timeout = '1h'").await.map(drop) })
     });
