@@ -159,17 +159,22 @@ async fn shared_drain(mut contender: impl Contender, tasks: u64, url: &str) -> R
             }
             anyhow::Ok(())
         });
-        helpers.push(helper.stdin.take().context("no input")?);
+        helpers.push(helper);
     }
 
     let started = Instant::now();
     for helper in &mut helpers {
-        helper.write_all(b"start\n").await?;
+        helper.stdin.as_mut().context("no input")?.write_all(b"start\n").await?;
     }
     contender.start_workers().await?;
     let handled = || workload::handled() + by_helpers.load(Ordering::SeqCst);
     workload::poll_until(|| async { Ok(handled() >= tasks) }).await?;
-    print_rate("drain", &contender, (tasks, handled), started).await
+    print_rate("drain", &contender, (tasks, handled), started).await?;
+    // This ends their input. One that lived on could write to the next measurement's store.
+    for mut helper in helpers {
+        helper.wait().await?;
+    }
+    Ok(())
 }
 
 /// Starts at a line of input, prints how many more tasks it has run, and exits when its input ends.

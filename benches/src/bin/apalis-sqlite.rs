@@ -36,6 +36,8 @@ impl Contender for Apalis {
     async fn open(url: &str) -> Result<Self> {
         let pool = benches::peers::sqlite(url).await?;
         SqliteStorage::setup(&pool).await?;
+        // The setup has turned it off.
+        sqlx::query("PRAGMA synchronous = FULL").execute(&pool).await?;
         Ok(Self(pool))
     }
 

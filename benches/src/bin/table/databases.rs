@@ -54,7 +54,8 @@ impl Store {
         Ok(result)
     }
 
-    /// What the store at this URL takes up: on disk, or for Redis in memory. Logs don't count.
+    /// What the store at this URL takes up: on disk, or for Redis in memory. A server's
+    /// logs don't count, but SQLite's does.
     pub fn megabytes(self, url: &str) -> Result<f64> {
         let on_postgres = "SELECT pg_database_size(current_database())";
         let on_mysql = "SELECT CAST(sum(file_size) AS signed)
@@ -62,7 +63,9 @@ impl Store {
         let bytes = tokio::runtime::Runtime::new()?.block_on(async {
             anyhow::Ok(match self {
                 Self::Sqlite => {
-                    std::fs::metadata(url.trim_start_matches("sqlite://"))?.len() as i64
+                    let path = url.trim_start_matches("sqlite://");
+                    let log = std::fs::metadata(format!("{path}-wal")).map_or(0, |it| it.len());
+                    (std::fs::metadata(path)?.len() + log) as i64
                 }
                 Self::Redis => {
                     let mut redis = redis::Client::open(url)?.get_connection()?;

@@ -39,7 +39,10 @@ pub struct Comparison {
     pub entrants: Vec<Entrant>,
 }
 
-/// Each library with its tasks for end to end and for a drain: a few seconds of its time.
+/// Its worker exits on a backlog above 8,000.
+const APALIS_REDIS_BACKLOG: u64 = 7_900;
+
+/// Each library with its tasks for end to end and for a drain. Fewer go to one that would take minutes.
 fn libraries(store: Store) -> &'static [(&'static str, u64, u64)] {
     match store {
         Sqlite => &[
@@ -49,15 +52,14 @@ fn libraries(store: Store) -> &'static [(&'static str, u64, u64)] {
         ],
         Redis => &[
             ("ours", 200_000, 200_000),
-            // Its worker exits on a backlog above 8,000.
-            ("apalis-redis", 200_000, 7_900),
-            ("bullmq-official", 50_000, 50_000),
-            ("rusty-sidekiq", 30_000, 30_000),
+            ("apalis-redis", 200_000, APALIS_REDIS_BACKLOG),
+            ("bullmq-official", 50_000, 200_000),
+            ("rusty-sidekiq", 30_000, 200_000),
         ],
         Postgres => &[
             ("ours", 200_000, 200_000),
-            ("riverqueue", 10_000, 50_000),
-            ("apalis-postgres", 10_000, 50_000),
+            ("riverqueue", 10_000, 200_000),
+            ("apalis-postgres", 10_000, 200_000),
             ("graphile-worker", 5_000, 200_000),
         ],
         Mysql => &[("ours", 30_000, 30_000), ("apalis-mysql", 3_000, 5_000)],
@@ -81,6 +83,12 @@ impl Scenario {
         let usual = libraries(store)[0].1;
         let variant = |command, measure| compare(measure, &[(command, usual), ("ours", usual)]);
         match (self, store) {
+            (Self::Peers, Redis) => {
+                let alike = ["ours", "apalis-redis"].map(|it| (it, APALIS_REDIS_BACKLOG));
+                let [end_to_end, drain, latency] =
+                    [EndToEnd, Drain, Latency].map(|it| all(it, |n| n));
+                vec![end_to_end, drain, compare(Drain, &alike), latency]
+            }
             (Self::Peers, _) => [EndToEnd, Drain, Latency].map(|it| all(it, |n| n)).into(),
             (Self::Floors, Sqlite) => vec![
                 compare(EndToEnd, &[("ours", usual), ("bare-rusqlite", usual)]),
