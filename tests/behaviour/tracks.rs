@@ -1,11 +1,11 @@
 //! A store that takes two commits at once, and one that doesn't.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use durable_tasks::store::Write;
+use durable_tasks::store::{StoreError, StoreErrorKind, Write};
 use durable_tasks::{Runtime, SubmitErrorKind};
-use support::probe::double;
+use support::probe::{double, gated};
 use support::tap::Tap;
 use support::{Backend, ms, on_each_store, on_sqlite, secs, until};
 use tokio::task::JoinSet;
@@ -69,4 +69,38 @@ async fn a_store_that_doesnt_ask_for_two_commits_gets_one_at_a_time(backend: Bac
     }
     until("all have succeeded", async || tasks.stats().await.unwrap().success == 200).await;
     assert_eq!(MOST.load(Ordering::SeqCst), 1);
+}
+
+on_sqlite!(submits_to_a_full_store_dont_keep_the_stored_tasks_from_running);
+async fn submits_to_a_full_store_dont_keep_the_stored_tasks_from_running(backend: Backend) {
+    static IS_FULL: AtomicBool = AtomicBool::new(false);
+    let mut store = Tap::new(&backend.url, |writes: Arc<[Write]>| async move {
+        let has_an_insert = writes.iter().any(|write| matches!(write, Write::Insert(_)));
+        if has_an_insert && IS_FULL.load(Ordering::SeqCst) {
+            tokio::time::sleep(ms(100)).await;
+            return Err(StoreError::new(StoreErrorKind::Full, "it is full"));
+        }
+        Ok(())
+    });
+    store.takes_two_commits = false;
+    let builder = backend.builder_without_store().custom_store(store);
+    let tasks = builder.store_timeout(secs(30)).start().await.unwrap();
+    tasks.submit(gated(1)).await.unwrap();
+    tasks.submit(double(2)).delay(secs(1)).await.unwrap();
+
+    IS_FULL.store(true, Ordering::SeqCst);
+    // They don't wait for their answers, so every batch has some.
+    let mut submits = JoinSet::new();
+    until("both have succeeded", async || {
+        submits.spawn(tasks.submit(double(3)).delay(secs(600)).into_future());
+        if submits.len() == 5 {
+            backend.probe.open_gate();
+        }
+        tasks.stats().await.unwrap().success == 2
+    })
+    .await;
+    for answer in submits.join_all().await {
+        let error = answer.unwrap_err();
+        assert_eq!((error.kind(), error.may_have_landed()), (SubmitErrorKind::StoreFull, false));
+    }
 }

@@ -57,6 +57,26 @@ impl Tier {
             sender.commit(writes.into(), tickets).await;
         }
     }
+
+    /// A store that is too full for a batch gets it again without its inserts. Otherwise a stream of
+    /// submits would keep out the renewals, the ends of runs, and the prunes that make room.
+    async fn commit_what_fits(&self, writes: &Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
+        let full = match self.commit(writes).await {
+            Err(error) if error.kind() == StoreErrorKind::Full => error,
+            other => return other,
+        };
+        let is_insert = |write: &Write| matches!(write, Write::Insert(_));
+        let rest = Arc::<[_]>::from_iter(writes.iter().filter(|it| !is_insert(it)).cloned());
+        if full.may_have_landed() || rest.is_empty() || rest.len() == writes.len() {
+            return Err(full);
+        }
+        let mut of_the_rest = self.commit(&rest).await?.into_iter();
+        let outcome = |write| match is_insert(write) {
+            true => Some(Outcome::Refused(full.clone())),
+            false => of_the_rest.next(),
+        };
+        Ok(writes.iter().filter_map(outcome).collect())
+    }
 }
 
 /// From when to when a track's latest answered commit lasted.
@@ -134,13 +154,8 @@ impl Sender<'_> {
         let weight: usize = tickets.iter().map(|ticket| ticket.weight).sum();
         // A large write that must land could otherwise time out forever, and keep all others out.
         let timeout = self.tier.budget.time_for(if self.timed_out { weight } else { 0 });
-        let mut sending = Box::pin(self.tier.call_within(timeout.saturating_mul(2), async {
-            let outcomes = self.tier.commit(&writes).await?;
-            if outcomes.len() == writes.len() {
-                return Ok(outcomes);
-            }
-            Err(StoreError::misconfigured("commit must give one outcome per write").in_doubt(true))
-        }));
+        let committing = self.tier.commit_what_fits(&writes);
+        let mut sending = Box::pin(self.tier.call_within(timeout.saturating_mul(2), committing));
         let mut started = sent_at;
         let result = loop {
             let answer = tokio::time::timeout(

@@ -138,10 +138,14 @@ impl Tier {
     }
 
     pub(super) async fn commit(&self, writes: &Arc<[Write]>) -> Result<Vec<Outcome>, StoreError> {
-        match self.backend()? {
-            Backend::Store(store, _) => store.commit(Arc::clone(writes)).await,
-            Backend::Broker(outlet) => outlet.commit(writes).await,
+        let outcomes = match self.backend()? {
+            Backend::Store(store, _) => store.commit(Arc::clone(writes)).await?,
+            Backend::Broker(outlet) => outlet.commit(writes).await?,
+        };
+        if outcomes.len() == writes.len() {
+            return Ok(outcomes);
         }
+        Err(StoreError::misconfigured("commit must give one outcome per write").in_doubt(true))
     }
 
     pub async fn survey(&self) -> Result<Survey, StoreError> {

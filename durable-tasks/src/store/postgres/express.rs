@@ -124,7 +124,7 @@ impl Express {
         let rows = match statement.fetch_prepared(&mut connection).await {
             Ok(rows) => Some(Ok(rows)),
             Err(error) if has_rolled_back(&error) => match Failure::of::<Postgres>(error) {
-                Failure::Store(_) => return None,
+                failure if failure.discredits_the_connection() => return None,
                 _ => None,
             },
             Err(error) => {

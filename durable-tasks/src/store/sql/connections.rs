@@ -110,7 +110,7 @@ impl<D: Dialect> Connections<D> {
         };
         let ending = match &result {
             Ok(_) => "COMMIT",
-            Err(Failure::Store(_)) => {
+            Err(failure) if failure.discredits_the_connection() => {
                 self.distrust();
                 return result;
             }

@@ -54,6 +54,11 @@ impl Failure {
         }
     }
 
+    /// A full server is still the right one, and new connections would only add to its load.
+    pub fn discredits_the_connection(&self) -> bool {
+        matches!(self, Self::Store(error) if error.kind() != StoreErrorKind::Full)
+    }
+
     pub fn unavailable(message: impl Into<String>) -> Self {
         Self::Store(StoreError::unavailable(message.into()))
     }
