@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use durable_tasks::{Status, TaskId, TaskRecord};
+use durable_tasks::{Status, TaskId};
 
+use crate::director::Remains;
 use crate::history::{History, Run, Task};
 use crate::journal::{
     CONCURRENCY, DELAY, End, Fault, Kind, LEASE, OWN_ERROR, STARTS_PER_SECOND, Time,
@@ -28,8 +29,7 @@ pub enum Rule {
 
 pub struct Checker<'a> {
     pub history: &'a History,
-    /// All but the successes, as the stores have them at the end.
-    pub records: &'a [TaskRecord],
+    pub remains: &'a Remains,
     pub is_a_chain: bool,
     pub is_on_sqlite: bool,
 }
@@ -77,7 +77,12 @@ impl Checker<'_> {
     }
 
     fn ends(&self, verdict: &mut Verdict) {
-        let records = BTreeMap::from_iter(self.records.iter().map(|record| (record.id, record)));
+        if let stuck @ 1.. = self.remains.stuck {
+            let why = format!("{stuck} tasks are stuck in a tier");
+            verdict.objections.entry(Rule::NothingIsLost).or_default().push(why);
+        }
+        let records =
+            BTreeMap::from_iter(self.remains.records.iter().map(|record| (record.id, record)));
         for (&id, record) in &records {
             let kind = self.history.tasks.get(&id).and_then(|task| task.kind);
             let has_its_own_reason = record.status == Status::Failed

@@ -31,7 +31,18 @@ pub struct Director {
     scribe: Option<JoinHandle<()>>,
     nodes: Vec<Running>,
     kills: usize,
-    server_hit_at: Option<Time>,
+    /// When each node last got its store back.
+    reconnected_at: [Option<Time>; NODES],
+    /// The journal has these as kills.
+    pub failed_shutdowns: usize,
+}
+
+/// What the stores hold at the end.
+pub struct Remains {
+    /// Of the tasks that haven't succeeded.
+    pub records: Vec<TaskRecord>,
+    /// Tasks that are yet to run, or to leave a broker or a node's own file.
+    pub stuck: u64,
 }
 
 impl Director {
@@ -47,7 +58,8 @@ impl Director {
             scribe,
             nodes: Vec::new(),
             kills: 0,
-            server_hit_at: None,
+            reconnected_at: [None; NODES],
+            failed_shutdowns: 0,
         };
         director.nodes = (0..NODES).map(|node| director.launch(node)).collect();
         director
@@ -100,7 +112,8 @@ impl Director {
     }
 
     pub async fn inflict(&mut self, mut fault: Fault) {
-        sleep(ms(self.random.random_range(300..1500))).await;
+        // In the longer pauses, the runs that the last fault held up become sound.
+        sleep(ms(self.random.random_range(300..2500))).await;
         let node = self.random.random_range(0..NODES);
         let server = self.random.random_range(0..self.site.servers.len().max(1));
         // Half of them outlast a lease, and the recovery after it.
@@ -118,8 +131,12 @@ impl Director {
                 match block_in_place(|| self.nodes[node].process.wait()).unwrap().code() {
                     Some(0) => {}
                     // A server that has only just come back may not yet take what it holds.
-                    Some(1) if self.server_hit_at.is_some_and(|at| since < at + RECOVERY * 2) => {
-                        fault = Fault::Kill
+                    Some(1)
+                        if self.reconnected_at[node]
+                            .is_some_and(|at| since < at + RECOVERY * 2) =>
+                    {
+                        self.failed_shutdowns += 1;
+                        fault = Fault::Kill;
                     }
                     code => panic!("the shutdown ended with {code:?}"),
                 }
@@ -147,8 +164,10 @@ impl Director {
             matches!(fault, Fault::RestartServer | Fault::FreezeServer | Fault::Fill);
         self.journal.note(Event::Fault { fault, node: (!hits_a_server).then_some(process), since });
 
-        if hits_a_server || fault == Fault::Cut {
-            self.server_hit_at = Some(now());
+        if hits_a_server {
+            self.reconnected_at.fill(Some(now()));
+        } else if fault == Fault::Cut {
+            self.reconnected_at[node] = Some(now());
         }
         if matches!(fault, Fault::Kill | Fault::Shutdown) {
             let _ = self.nodes[node].process.wait();
@@ -165,11 +184,11 @@ impl Director {
         let proxy = &self.site.proxies[node];
         // What only a write holds. MySQL's statements are prepared once, so there it is the start.
         let markers = match &self.site.store {
-            store if store.is_redis() => ["plain", "ordered"],
-            store if store.is_postgres() => ["\"millis\"", "UPDATE durable_tasks"],
-            _ => ["START TRANSACTION;"; 2],
+            store if store.is_redis() => ["plain", "ordered", "limited"],
+            store if store.is_postgres() => ["\"millis\"", "plain", "UPDATE durable_tasks"],
+            _ => ["START TRANSACTION;"; 3],
         };
-        for marker in markers.repeat(5) {
+        for marker in markers.repeat(3) {
             proxy.drop_reply_to(marker, false);
             sleep(ms(150)).await;
         }
@@ -193,17 +212,19 @@ impl Director {
         writeln!(self.nodes[node].process.stdin.as_mut().unwrap(), "{word}").unwrap();
     }
 
-    /// Lets the nodes run what is left, for as long as they get on with it. Returns the records of
-    /// the tasks that haven't succeeded.
-    pub async fn finish(&mut self) -> Vec<TaskRecord> {
+    /// Lets the nodes run what is left, for as long as they get on with it.
+    pub async fn finish(&mut self) -> Remains {
         for node in 0..NODES {
             self.tell(node, "rest");
             block_in_place(|| self.nodes[node].line());
         }
         let admins = self.site.admins().await;
         let (mut fewest, mut progress_at, mut empty_looks) = (u64::MAX, Instant::now(), 0);
+        let mut stuck = 0;
+        // RocketMQ may count a dead node as a member for 120 s, and looks for those every 10 s.
+        let patience = secs(if self.site.is_a_chain() { 150 } else { 90 });
         // A task on its way between tiers may be in none of the counts, so it looks more than once.
-        while empty_looks < 3 && progress_at.elapsed() < secs(90) {
+        while empty_looks < 3 && progress_at.elapsed() < patience {
             let mut left = self.site.in_broker().await;
             for (admin, position) in admins.iter().zip(0..) {
                 let stats = admin.stats().await.unwrap();
@@ -213,6 +234,7 @@ impl Director {
             if left < fewest {
                 (fewest, progress_at) = (left, Instant::now());
             }
+            stuck = left;
             empty_looks = if left == 0 { empty_looks + 1 } else { 0 };
             sleep(ms(400)).await;
         }
@@ -229,7 +251,7 @@ impl Director {
                 }
             }
         }
-        records
+        Remains { records, stuck }
     }
 }
 

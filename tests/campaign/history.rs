@@ -4,10 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use durable_tasks::TaskId;
 
-use crate::journal::{End, Entry, Event, Fault, Kind, Time};
+use crate::journal::{End, Entry, Event, Fault, Kind, LEASE, Time};
 
-/// How long before its start a run may have been leased, and after its end still be, while nothing
-/// is wrong.
+/// How long before its start a run may have been leased, and how long a node takes to get over a fault.
 const MARGIN: Time = 1500;
 
 #[derive(Default)]
@@ -37,7 +36,8 @@ pub struct Run {
     pub to: Time,
     /// `None` if its process died.
     pub end: Option<End>,
-    /// By when its end must have been stored.
+    pub stored_at: Option<Time>,
+    /// When its end was stored, or else by when that should have been.
     pub leased_until: Time,
     /// No fault hit its node during its lease.
     pub is_sound: bool,
@@ -87,6 +87,7 @@ impl History {
                         from: at,
                         to: at,
                         end: None,
+                        stored_at: None,
                         leased_until: at,
                         is_sound: false,
                     });
@@ -96,13 +97,19 @@ impl History {
                     let run = &mut history.tasks.get_mut(&id).unwrap().runs[place];
                     (run.to, run.end) = (at, Some(end));
                 }
+                Event::Stored { id } => {
+                    let runs = &mut history.tasks.entry(id).or_default().runs;
+                    let latest =
+                        runs.iter_mut().rfind(|run| run.node == process && run.end.is_some());
+                    latest.into_iter().for_each(|run| run.stored_at = run.stored_at.or(Some(at)));
+                }
                 Event::Fault { fault, node, since } => {
                     history.faults.push(Outage { fault, node, from: since, to: at });
                 }
             }
         }
         for run in history.tasks.values_mut().flat_map(|task| &mut task.runs) {
-            run.leased_until = leased_until(run, &history.faults);
+            run.leased_until = run.stored_at.unwrap_or_else(|| due_in_store(run, &history.faults));
             run.is_sound = run.end.is_some() && !history.faults.iter().any(|it| hits(it, run));
         }
         history
@@ -121,12 +128,12 @@ impl History {
 
 /// A fault of the server takes no lease away. But it does hold up the write that ends one, and so does
 /// a frozen node that has a lock.
-fn leased_until(run: &Run, faults: &[Outage]) -> Time {
+fn due_in_store(run: &Run, faults: &[Outage]) -> Time {
     let holds_up =
         |it: &&Outage| it.node.is_none_or(|hit| hit == run.node) || it.fault == Fault::Freeze;
     let extend =
         |until: Time, it: &Outage| if it.from <= until { until.max(it.to + MARGIN) } else { until };
-    faults.iter().filter(holds_up).fold(run.to + MARGIN, extend)
+    faults.iter().filter(holds_up).fold(run.to + LEASE, extend)
 }
 
 fn hits(outage: &Outage, run: &Run) -> bool {

@@ -68,6 +68,10 @@ pub enum Event {
         run: u64,
         end: End,
     },
+    /// The store has taken the end of this process's latest run of the task.
+    Stored {
+        id: TaskId,
+    },
     /// It is written once it is over. Without a node, it hit a server.
     Fault {
         fault: Fault,

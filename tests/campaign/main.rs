@@ -12,6 +12,7 @@ mod site;
 use std::sync::{Condvar, Mutex};
 
 use support::ms;
+use support::proxy::Proxy;
 use support::server::Server;
 
 use self::checker::{Checker, Rule, Verdict};
@@ -49,11 +50,11 @@ fn setting(name: &str, default: u64) -> u64 {
 }
 
 async fn judge(mut director: Director) -> (History, Verdict, Site) {
-    let (records, site) = (director.finish().await, director.site);
+    let (remains, site) = (director.finish().await, director.site);
     let history = History::read(&std::fs::read_to_string(site.file("journal")).unwrap());
     let (is_a_chain, is_on_sqlite) = (site.is_a_chain(), site.store.is_sqlite());
     let verdict =
-        Checker { history: &history, records: &records, is_a_chain, is_on_sqlite }.check();
+        Checker { history: &history, remains: &remains, is_a_chain, is_on_sqlite }.check();
     (history, verdict, site)
 }
 
@@ -89,6 +90,7 @@ async fn campaign(name: &str, site: Site) {
     for fault in director.plan(setting("CAMPAIGN_FAULTS", 8).try_into().unwrap()) {
         director.inflict(fault).await;
     }
+    let failed_shutdowns = director.failed_shutdowns;
     let (history, Verdict { objections, recoveries_timed, twins_excused }, site) =
         judge(director).await;
 
@@ -98,11 +100,13 @@ async fn campaign(name: &str, site: Site) {
         (count(|it| it.is_promised.into()), count(|it| it.was_plainly_refused.into()));
     let (runs, sound) = (count(|it| it.runs.len()), count(|it| it.sound_runs().count()));
     let faults = history.faults.len();
+    let shutdowns = history.faults.iter().filter(|it| it.fault == Fault::Shutdown).count();
+    let replies_dropped = site.proxies.iter().map(Proxy::replies_dropped).sum::<usize>();
     println!(
         "{name}: {faults} faults, {accepted} tasks accepted, {refused} refused, {runs} runs, {sound} \
-         of them sound, {recoveries_timed} recoveries timed, {twins_excused} twins excused"
+         of them sound, {recoveries_timed} recoveries timed, {twins_excused} twins excused, \
+         {replies_dropped} replies dropped, {shutdowns} clean shutdowns and {failed_shutdowns} others"
     );
-    assert!(sound > runs / 4 && accepted > 100, "the checker had too little to judge");
     if !objections.is_empty() {
         let kept = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"))
             .join(format!("campaign-{name}-{seed}"));
@@ -113,6 +117,21 @@ async fn campaign(name: &str, site: Site) {
         let firsts =
             objections.iter().map(|(rule, all)| (rule, all.len(), &all[..all.len().min(3)]));
         panic!("{:#?}\nThe journal and the logs are in {}", Vec::from_iter(firsts), kept.display());
+    }
+
+    assert!(sound > runs / 4 && accepted > 100, "the checker had too little to judge");
+    let stored = count(|it| it.runs.iter().filter(|run| run.stored_at.is_some()).count());
+    assert!(stored > runs / 2, "the witness has missed the ends of runs");
+    // One fault can leave a twin of each task in a batch.
+    let most_twins = (accepted / 50).max(1000);
+    assert!(twins_excused <= most_twins, "the faults can't explain so many second runs");
+    assert!(failed_shutdowns <= shutdowns + 1, "most shutdowns failed");
+    if history.faults.iter().any(|it| it.fault == Fault::DropReply) {
+        assert!(replies_dropped > 0, "no write held a marker");
+    }
+    // A few faults may happen to give neither. A chain refuses tasks only at a shutdown.
+    if faults >= 100 {
+        assert!(recoveries_timed > 0 && (refused > 0 || site.is_a_chain()), "a rule went untried");
     }
 }
 

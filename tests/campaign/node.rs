@@ -4,6 +4,7 @@
 #[allow(dead_code, reason = "the checker has the rest")]
 mod journal;
 mod sabotage;
+mod witness;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -14,6 +15,8 @@ use durable_tasks::{
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use support::ms;
+use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::prelude::*;
 
 use self::journal::{
     DELAY, End, Event, Journal, Kind, LEASE, Launch, OWN_ERROR, Sabotage, Time, now,
@@ -148,13 +151,13 @@ async fn in_time<T>(step: impl Future<Output = T>) -> T {
 }
 
 fn main() -> Result<()> {
-    tracing_subscriber::fmt()
-        .with_ansi(false)
-        .log_internal_errors(false)
-        .with_writer(std::io::stderr)
-        .init();
     let launch: Launch = serde_json::from_str(&std::env::args().nth(1).unwrap_or_default())?;
     let journal = Journal::open(&launch.journal);
+    let log = tracing_subscriber::fmt::layer().with_ansi(false).log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(log.with_writer(std::io::stderr).with_filter(LevelFilter::INFO))
+        .with(witness::layer(journal.clone()))
+        .init();
     let tokio =
         tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     let tasks = tokio.block_on(in_time(start(&launch, &journal)))?;
