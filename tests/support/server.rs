@@ -4,11 +4,15 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Backend, provided, until};
+use crate::{Backend, provided};
+
+/// A RocketMQ broker needs 5 s of a core to start, and beside other tests may get a tenth of one.
+const LONGEST_START: Duration = Duration::from_secs(150);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Program {
@@ -207,13 +211,16 @@ impl Server {
             .args(self.options.iter().map(|option| if option == "PORT" { &port } else { option }));
         command.current_dir(folder).stdout(log.try_clone().unwrap()).stderr(log);
         self.process = Some(command.spawn().unwrap());
-        let mut exited = false;
-        until("the server is up or has exited", async || {
-            exited = self.process.as_mut().unwrap().try_wait().unwrap().is_some();
-            exited || self.log().contains(words)
-        })
-        .await;
-        self.process.take_if(|_| exited).is_none()
+        let started = Instant::now();
+        while self.process.as_mut().unwrap().try_wait().unwrap().is_none() {
+            if self.log().contains(words) {
+                return true;
+            }
+            assert!(started.elapsed() < LONGEST_START, "the server hangs: {}", self.log());
+            tokio::time::sleep(crate::ms(10)).await;
+        }
+        self.process = None;
+        false
     }
 
     pub fn log(&self) -> String {
