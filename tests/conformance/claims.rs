@@ -45,6 +45,14 @@ async fn a_claim_ahead_of_time_takes_what_isnt_due_too(backend: Backend) {
     );
 }
 
+on_each_store!(a_take_passes_over_nothing_from_its_earliest_due_time_on);
+async fn a_take_passes_over_nothing_from_its_earliest_due_time_on(backend: Backend) {
+    let raw = backend.raw().await;
+    let inserted = raw.insert_all([due_at(1001), due_at(1001), due_at(1002)]).await;
+    let taking = Take { due_from: Some(Timestamp::from_millis(1001)), ..take("a", 9) };
+    assert_eq!(ids(&claim(&raw, claim_of([taking])).await), inserted);
+}
+
 on_each_store!(a_released_task_keeps_its_place);
 async fn a_released_task_keeps_its_place(backend: Backend) {
     let raw = backend.raw().await;

@@ -1,7 +1,7 @@
 //! PostgreSQL's statistics are wrong, or its dead rows can't be removed.
 
 use durable_tasks::Status;
-use durable_tasks::store::Outcome;
+use durable_tasks::store::{Outcome, Prune, Timestamp, Write};
 use sqlx::Postgres;
 use support::backend::pending;
 use support::probe::double;
@@ -24,29 +24,29 @@ async fn after_analyze_on_a_nearly_empty_table_a_claim_of_one_takes_one() {
     }
 }
 
-/// How many blocks of the table and its indexes are read by a node that runs 20 stored tasks. It
-/// stands for speed, which a test can't time.
+/// How many blocks of the table and its indexes have been read. It stands for speed, which a test
+/// can't time.
+async fn blocks_so_far(backend: &Backend) -> u64 {
+    // A session reports what it has read when it ends.
+    let sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'durable-tasks'";
+    until("the node's sessions have ended", async || backend.shell(sessions).unwrap() == "0").await;
+    tokio::time::sleep(secs(1)).await;
+    let sql = "SELECT heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit
+               FROM pg_statio_user_tables WHERE relname = 'durable_tasks'";
+    backend.shell(sql).unwrap().parse().unwrap()
+}
+
+/// By a node that runs 20 stored tasks.
 async fn blocks_read(backend: &Backend) -> u64 {
-    let blocks = async || {
-        // A session reports what it has read when it ends.
-        let sessions =
-            "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'durable-tasks'";
-        until("the node's sessions have ended", async || backend.shell(sessions).unwrap() == "0")
-            .await;
-        tokio::time::sleep(secs(1)).await;
-        let sql = "SELECT heap_blks_read + heap_blks_hit + idx_blks_read + idx_blks_hit
-                   FROM pg_statio_user_tables WHERE relname = 'durable_tasks'";
-        backend.shell(sql).unwrap().parse::<u64>().unwrap()
-    };
     backend.raw().await.store.close().await;
-    let before = blocks().await;
+    let before = blocks_so_far(backend).await;
     let builder = backend.builder().workers(1).queue_capacity(0).keep_finished(secs(3600), 0);
     let tasks = builder.start().await.unwrap();
     for handle in tasks.submit_all((0..20).map(double)).await {
         handle.unwrap().result().await.unwrap();
     }
     tasks.shutdown().await.unwrap();
-    blocks().await - before
+    blocks_so_far(backend).await - before
 }
 
 on_postgres!(statistics_that_say_empty_dont_make_writes_scan_the_table);
@@ -92,4 +92,43 @@ async fn an_old_snapshot_loses_nothing_and_vacuum_undoes_its_cost() {
         vacuumed < held_back / 5 && vacuumed < at_first * 5,
         "{at_first} {held_back} {vacuumed}"
     );
+}
+
+/// Makes a write 100 times, which must each time take one of the tasks that stand behind 50,000
+/// removed ones in their index. The nth task is dated n seconds into 1970.
+async fn assert_doesnt_reread_dead_entries(status: Status, write: Write) {
+    let server = Server::postgres(&["-c", "autovacuum=off"]).await;
+    let backend = server.backend();
+    backend.raw().await.store.close().await;
+    let fill = format!(
+        "INSERT INTO durable_tasks
+             (namespace, task_class, status, unprepared, task_data, update_time, next_retry_time)
+         SELECT '{}', 'a', '{status}', 0, '[]', to_timestamp(n), to_timestamp(n)
+         FROM generate_series(1, 50100) AS n;
+         DELETE FROM durable_tasks WHERE seq <= 50000",
+        backend.namespace
+    );
+    backend.shell(&fill).unwrap();
+    let (before, raw) = (blocks_so_far(&backend).await, backend.raw().await);
+    for _ in 0..100 {
+        raw.write(write.clone()).await;
+    }
+    raw.store.close().await;
+    // The dead entries fill some 300 blocks.
+    let blocks = blocks_so_far(&backend).await - before;
+    assert!(blocks < 10_000, "{blocks} blocks were read");
+    assert_eq!(backend.raw().await.count(status).await, 0);
+}
+
+on_postgres!(claims_begin_at_the_head_that_they_are_told_of);
+async fn claims_begin_at_the_head_that_they_are_told_of() {
+    let Write::Claim(mut claim) = claim_one() else { unreachable!() };
+    claim.takes[0].due_from = Some(Timestamp::from_millis(50_001_000));
+    assert_doesnt_reread_dead_entries(Status::Pending, Write::Claim(claim)).await;
+}
+
+on_postgres!(a_prune_goes_on_from_where_the_last_reached_its_limit);
+async fn a_prune_goes_on_from_where_the_last_reached_its_limit() {
+    let prune = Prune { before: Timestamp::MAX, limit: 1, max_bytes: usize::MAX };
+    assert_doesnt_reread_dead_entries(Status::Success, Write::Prune(prune)).await;
 }

@@ -328,13 +328,15 @@ pub struct Take {
     pub guard: Option<CellSwap>,
     /// Takes this task alone, wherever it is in the lane.
     pub only: Option<TaskId>,
+    /// The store may pass over tasks that were due before this, if it is faster that way.
+    pub due_from: Option<Timestamp>,
 }
 
 impl Take {
     /// Takes from the head of the lane, with no guard.
     #[must_use]
     pub fn new(lane: Lane, limit: usize) -> Self {
-        Self { lane, limit, guard: None, only: None }
+        Self { lane, limit, guard: None, only: None, due_from: None }
     }
 
     #[cfg(any(feature = "postgres", feature = "mysql"))]

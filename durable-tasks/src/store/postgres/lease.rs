@@ -1,6 +1,6 @@
 //! The statement that claims.
 
-use super::arguments::Element::{Number, Text};
+use super::arguments::Element::{Number, Text, Time};
 use super::arguments::Statement;
 use crate::record::Timestamp;
 use crate::store::sql::{self, Scope, Value};
@@ -22,18 +22,20 @@ pub(super) fn statement(
         Value::Time(claim.due_by),
         Value::number(max_bytes),
     ];
-    let take = |Take { lane: Lane { name, priority, crashes, unprepared }, limit, .. }: &Take| {
+    let take = |Take { lane, limit, due_from, .. }: &Take| {
+        let Lane { name, priority, crashes, unprepared } = lane;
         [
             Value::Text(Some(name.clone())),
             Value::number(*priority),
             Value::number(*crashes),
             Value::number(*unprepared),
             Value::number(*limit),
+            Value::Time(*due_from),
         ]
     };
     let columns = sql::record_columns::<sqlx::Postgres>(true, true);
     Statement::new([include_str!("sql/lease.sql"), &columns].concat(), &values).bind_columns(
-        [Text, Number, Number, Number, Number],
+        [Text, Number, Number, Number, Number, Time],
         &Vec::from_iter(takes.iter().map(take)),
     )
 }

@@ -9,7 +9,7 @@ use super::slot::LineName;
 use super::{Change, Dialect, Failure, NewRow, Result, Session, Value};
 use crate::record::{Status, TaskId, Token};
 use crate::store::place::Place;
-use crate::store::{Insert, Outcome, Prune, Set, Slot, SlotChange, SlotRule, Target, Write};
+use crate::store::{Insert, Outcome, Set, Slot, SlotChange, SlotRule, Target, Write};
 
 /// Writes that are made kind by kind, each with its place in the batch.
 #[derive(Default)]
@@ -289,33 +289,6 @@ impl<D: Dialect> Session<'_, D> {
         }
         let [outcome] = outcome;
         Ok(outcome)
-    }
-
-    async fn prune(&mut self, prune: &Prune) -> Result<usize> {
-        let ([finished, time], [payload, output]) = (D::FINISHED, D::SIZES);
-        let sql = format!(
-            "SELECT id, {payload} + {output}, task_class, slot FROM durable_tasks /* by finished */
-             WHERE namespace = ? AND {finished} AND {time} < ? ORDER BY {time} LIMIT ?
-             FOR UPDATE SKIP LOCKED"
-        );
-        let limit = Value::number(prune.limit);
-        let values = [self.namespace(), Value::time(prune.before), limit.clone()];
-        let (mut doomed, mut slots, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for row in self.fetch(&sql, &values).await? {
-            doomed.push(row.id(0)?);
-            if let Some(key) = row.bytes(3)? {
-                slots.push((row.name(2)?, key.to_vec()));
-            }
-            bytes += row.number::<usize>(1)?;
-            if bytes >= prune.max_bytes {
-                break;
-            }
-        }
-        self.for_ids(D::DELETE, &[], &doomed).await?;
-        self.pass_slots_on(slots).await?;
-        let values = [self.namespace(), Value::time(self.now), limit];
-        let holds = self.execute(D::PRUNE_HOLDS, &values).await?;
-        Ok(doomed.len() + usize::try_from(holds).unwrap_or_default())
     }
 }
 

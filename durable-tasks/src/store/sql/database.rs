@@ -57,6 +57,7 @@ impl<D: Dialect> Sealed for D {
             node: NodeId(0),
             format: Migrations::new(D::MIGRATIONS, &[]).latest(),
             max_statement_bytes: row.number(4)?,
+            pruned_to: Default::default(),
         };
         let number = row.number(3)?;
         let mut session = Session::<D>::admit(transaction, &scope, &row)?;

@@ -10,6 +10,7 @@ mod database;
 mod dialect;
 mod error;
 mod open;
+mod prune;
 mod read;
 mod report;
 mod row;

@@ -33,7 +33,8 @@ pub(super) async fn open<D: Dialect>(
         within(MIGRATION_PATIENCE, D::migrate(&mut connection, migrations)).await?;
     }
 
-    let scope = Scope { namespace, node, format: migrations.latest(), max_statement_bytes };
+    let (format, pruned_to) = (migrations.latest(), Default::default());
+    let scope = Scope { namespace, node, format, max_statement_bytes, pruned_to };
     let connections = Connections::new(source.clone(), scope, timeout, connection);
     let trying = connections.transact(Purpose::Write(0), |mut session| {
         Box::pin(async move {

@@ -1,6 +1,7 @@
 //! A connection inside a transaction.
 
 use std::collections::HashMap;
+use std::sync::Mutex;
 
 use super::slot::LineName;
 use super::{Dialect, Failure, Result, Row, Value};
@@ -16,6 +17,7 @@ pub(crate) struct Scope {
     pub node: NodeId,
     pub format: u32,
     pub max_statement_bytes: usize,
+    pub pruned_to: Mutex<Option<Timestamp>>,
 }
 
 pub(crate) struct Session<'a, D: Dialect> {

@@ -38,6 +38,8 @@ struct Due {
     queue: usize,
     /// How many tasks it should still have.
     left: usize,
+    /// Where a long lane began. A task that is put back before that waits for the next survey.
+    head: Option<Timestamp>,
 }
 
 impl Due {
@@ -60,7 +62,10 @@ impl Plan {
         queue: usize,
         limiter: Option<Limiter>,
     ) {
-        self.lanes.push(Due { left: due_tasks(&found), lane: found.lane, options, queue });
+        let left = due_tasks(&found);
+        // The earliest timestamp also stands for any time before it.
+        let head = Some(found.first_due).filter(|&it| left == ENDLESS && it > Timestamp::default());
+        self.lanes.push(Due { left, head, lane: found.lane, options, queue });
         self.limiters.extend(limiter.map(|limiter| (options.name, limiter)));
     }
 
@@ -150,7 +155,7 @@ impl Plan {
 
         let take = |(due, limit): (&Due, usize)| {
             let guard = self.limiters.get_mut(due.options.name).map(|it| it.take(limit, now));
-            Take { guard, ..Take::new(due.lane.clone(), limit) }
+            Take { guard, due_from: due.head, ..Take::new(due.lane.clone(), limit) }
         };
         Choice { takes: chosen.into_iter().map(take).collect(), with_a_rate }
     }

@@ -10,7 +10,8 @@ SET status = 'running', update_time = (TABLE clock), lease_token = $4, lease_own
 WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM (
         SELECT due.ctid, sum(due.size) OVER (ROWS UNBOUNDED PRECEDING) - due.size AS bytes_before
-        FROM unnest($8, $9, $10, $11, $12) AS take (task_class, priority, crash_count, waits_for, most)
+        FROM unnest($8, $9, $10, $11, $12, $13)
+            AS take (task_class, priority, crash_count, waits_for, most, due_from)
         CROSS JOIN LATERAL (
             SELECT ctid, coalesce(octet_length(task_data), octet_length(task_data_binary))
                 + coalesce(octet_length(output), 0) AS size
@@ -18,6 +19,8 @@ WHERE ctid = ANY (ARRAY(
             WHERE status = 'pending' AND namespace = $1 AND waits_for = take.waits_for
                 AND task_class = take.task_class AND priority = take.priority
                 AND crash_count = take.crash_count
+                -- Until a vacuum, the index keeps an entry for every task that was claimed.
+                AND next_retry_time >= coalesce(take.due_from, '-infinity')
                 AND next_retry_time <= (SELECT coalesce($6, now) FROM clock)
             ORDER BY next_retry_time, seq
             LIMIT take.most
