@@ -221,8 +221,7 @@ impl Director {
         let admins = self.site.admins().await;
         let (mut fewest, mut progress_at, mut empty_looks) = (u64::MAX, Instant::now(), 0);
         let mut stuck = 0;
-        // RocketMQ may count a dead node as a member for 120 s, and looks for those every 10 s.
-        let patience = secs(if self.site.is_a_chain() { 150 } else { 90 });
+        let patience = self.site.longest_standstill();
         // A task on its way between tiers may be in none of the counts, so it looks more than once.
         while empty_looks < 3 && progress_at.elapsed() < patience {
             let mut left = self.site.in_broker().await;

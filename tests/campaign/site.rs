@@ -63,6 +63,13 @@ impl Site {
         self.topic.is_some()
     }
 
+    /// How long the tasks that are left may stand still, once the faults are over.
+    pub fn longest_standstill(&self) -> Duration {
+        // RocketMQ may count a dead node as a member for 120 s, and looks for those every 10 s.
+        let has_rocketmq = self.topic.as_ref().is_some_and(|topic| !topic.is_kafka());
+        Duration::from_secs(if has_rocketmq { 150 } else { 90 })
+    }
+
     pub fn file(&self, name: &str) -> PathBuf {
         self.store.folder.path().join(name)
     }

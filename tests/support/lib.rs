@@ -41,12 +41,19 @@ pub const fn secs(seconds: u64) -> Duration {
 }
 
 /// Waits until the condition holds.
-pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+pub async fn until(what: &str, holds: impl AsyncFnMut() -> bool) {
+    assert!(holds_within(PATIENCE, holds).await, "gave up waiting until {what}");
+}
+
+async fn holds_within(patience: Duration, mut holds: impl AsyncFnMut() -> bool) -> bool {
     let started = Instant::now();
     while !holds().await {
-        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        if started.elapsed() >= patience {
+            return false;
+        }
         tokio::time::sleep(ms(10)).await;
     }
+    true
 }
 
 /// Asserts that a message has each of these parts.

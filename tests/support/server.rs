@@ -4,12 +4,12 @@ use std::fs::File;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use crate::{Backend, provided};
+use crate::{Backend, holds_within, provided};
 
 /// A RocketMQ broker needs 5 s of a core to start, and beside other tests may get a tenth of one.
 const LONGEST_START: Duration = Duration::from_secs(150);
@@ -211,16 +211,12 @@ impl Server {
             .args(self.options.iter().map(|option| if option == "PORT" { &port } else { option }));
         command.current_dir(folder).stdout(log.try_clone().unwrap()).stderr(log);
         self.process = Some(command.spawn().unwrap());
-        let started = Instant::now();
-        while self.process.as_mut().unwrap().try_wait().unwrap().is_none() {
-            if self.log().contains(words) {
-                return true;
-            }
-            assert!(started.elapsed() < LONGEST_START, "the server hangs: {}", self.log());
-            tokio::time::sleep(crate::ms(10)).await;
-        }
-        self.process = None;
-        false
+        let is_settled = async || {
+            self.process.take_if(|process| process.try_wait().unwrap().is_some());
+            self.process.is_none() || self.log().contains(words)
+        };
+        assert!(holds_within(LONGEST_START, is_settled).await, "the server hangs: {}", self.log());
+        self.process.is_some()
     }
 
     pub fn log(&self) -> String {

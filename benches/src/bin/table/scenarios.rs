@@ -83,13 +83,15 @@ impl Scenario {
         let usual = libraries(store)[0].1;
         let variant = |command, measure| compare(measure, &[(command, usual), ("ours", usual)]);
         match (self, store) {
-            (Self::Peers, Redis) => {
+            (Self::Peers, _) => {
                 let alike = ["ours", "apalis-redis"].map(|it| (it, APALIS_REDIS_BACKLOG));
-                let [end_to_end, drain, latency] =
-                    [EndToEnd, Drain, Latency].map(|it| all(it, |n| n));
-                vec![end_to_end, drain, compare(Drain, &alike), latency]
+                let alike = (store == Redis).then(|| compare(Drain, &alike));
+                [EndToEnd, Drain, Latency]
+                    .map(|it| all(it, |n| n))
+                    .into_iter()
+                    .chain(alike)
+                    .collect()
             }
-            (Self::Peers, _) => [EndToEnd, Drain, Latency].map(|it| all(it, |n| n)).into(),
             (Self::Floors, Sqlite) => vec![
                 compare(EndToEnd, &[("ours", usual), ("bare-rusqlite", usual)]),
                 compare(EndToEnd, &[("ours --on-overflow", 2_000_000), ("tokio-spawn", 2_000_000)]),
