@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use durable_tasks::store::{StoreError, StoreErrorKind, Write};
 use durable_tasks::{Runtime, SubmitErrorKind};
-use support::probe::{double, gated};
+use support::backend::leased;
+use support::probe::{double, gated, numbered};
 use support::tap::Tap;
 use support::{Backend, ms, on_each_store, on_sqlite, secs, until};
 use tokio::task::JoinSet;
@@ -103,4 +104,24 @@ async fn submits_to_a_full_store_dont_keep_the_stored_tasks_from_running(backend
         let error = answer.unwrap_err();
         assert_eq!((error.kind(), error.may_have_landed()), (SubmitErrorKind::StoreFull, false));
     }
+}
+
+on_each_store!(submits_to_a_full_store_dont_put_off_the_rescue_of_a_dead_nodes_task);
+async fn submits_to_a_full_store_dont_put_off_the_rescue_of_a_dead_nodes_task(backend: Backend) {
+    let store = Tap::new(&backend.url, |writes: Arc<[Write]>| async move {
+        match writes.iter().any(|write| matches!(write, Write::Insert(_))) {
+            true => Err(StoreError::new(StoreErrorKind::Full, "it is full")),
+            false => Ok(()),
+        }
+    });
+    let raw = backend.raw().await;
+    raw.insert(leased("double", numbered(1), ms(1))).await;
+    let builder = backend.builder_without_store().custom_store(store);
+    let tasks = builder.lease(secs(2)).start().await.unwrap();
+    until("the task has run", async || {
+        let refused = tasks.submit(double(2)).delay(secs(600)).await.unwrap_err();
+        assert_eq!(refused.kind(), SubmitErrorKind::StoreFull);
+        backend.probe.starts() == [1]
+    })
+    .await;
 }

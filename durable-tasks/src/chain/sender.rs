@@ -65,7 +65,6 @@ impl Tier {
             Err(error) if error.kind() == StoreErrorKind::Full => error,
             other => return other,
         };
-        let is_insert = |write: &Write| matches!(write, Write::Insert(_));
         let rest = Arc::<[_]>::from_iter(writes.iter().filter(|it| !is_insert(it)).cloned());
         if full.may_have_landed() || rest.is_empty() || rest.len() == writes.len() {
             return Err(full);
@@ -197,7 +196,11 @@ impl Sender<'_> {
             }
             Err(_) => {}
         }
-        self.tier.health.note_write(result.as_ref().err());
+        // A store with no room for new tasks may still renew leases, and so show which nodes are dead.
+        let is_full = result.as_ref().is_err_and(|error| error.kind() == StoreErrorKind::Full);
+        if !(is_full && writes.iter().all(is_insert)) {
+            self.tier.health.note_write(result.as_ref().err());
+        }
         match result {
             Ok(outcomes) => {
                 self.deliver(&writes, tickets, outcomes, self.last_ended - sent_at).await
@@ -351,6 +354,10 @@ impl Sender<'_> {
             ticket.fail(&error);
         }
     }
+}
+
+fn is_insert(write: &Write) -> bool {
+    matches!(write, Write::Insert(_))
 }
 
 fn claimable_bytes(writes: &[Write]) -> usize {
