@@ -14,7 +14,7 @@ use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
 use support::programs::Running;
 use support::server::signal;
-use support::{ms, secs};
+use support::ms;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 

@@ -240,6 +240,22 @@ async fn pruning_removes_only_what_finished_before_its_time(backend: Backend) {
     assert_eq!(all_pages(&raw, Filter::Ids(kept.clone()), 9).await, kept);
 }
 
+on_each_table!(what_a_prune_has_passed_goes_with_a_later_one);
+async fn what_a_prune_has_passed_goes_with_a_later_one(backend: Backend) {
+    let raw = backend.raw().await;
+    raw.insert_all([(); 2].map(|()| with_status("a", Status::Success))).await;
+    let prune = Write::Prune(Prune { before: Timestamp::MAX, limit: 1, max_bytes: 1000 });
+    assert_outcome!(raw.write(prune.clone()).await, Outcome::Pruned(1));
+    let namespace = &backend.namespace;
+    let backdate = format!(
+        "UPDATE durable_tasks SET update_time = '2001-01-01' WHERE namespace = '{namespace}'"
+    );
+    backend.shell(&backdate).unwrap();
+    raw.write(prune.clone()).await;
+    raw.write(prune).await;
+    assert_eq!(raw.count(Status::Success).await, 0);
+}
+
 support::on_redis!(nothing_is_left_of_deleted_tasks_and_no_key_expires);
 async fn nothing_is_left_of_deleted_tasks_and_no_key_expires() {
     use redis::TypedCommands;

@@ -1,12 +1,16 @@
 //! PostgreSQL's statistics are wrong, or its dead rows can't be removed.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use durable_tasks::Status;
-use durable_tasks::store::{Outcome, Prune, Timestamp, Write};
+use durable_tasks::store::{Insert, Outcome, Prune, Timestamp, When, Write};
 use sqlx::Postgres;
 use support::backend::pending;
-use support::probe::double;
+use support::probe::{double, numbered};
 use support::server::Server;
 use support::sql::{Application, pool};
+use support::tap::Tap;
 use support::{Backend, on_postgres, secs, until, volume};
 
 use crate::locks::claim_one;
@@ -131,4 +135,29 @@ on_postgres!(a_prune_goes_on_from_where_the_last_reached_its_limit);
 async fn a_prune_goes_on_from_where_the_last_reached_its_limit() {
     let prune = Prune { before: Timestamp::MAX, limit: 1, max_bytes: usize::MAX };
     assert_doesnt_reread_dead_entries(Status::Success, Write::Prune(prune)).await;
+}
+
+on_postgres!(a_task_that_comes_before_the_head_of_a_long_lane_doesnt_wait_for_its_end);
+async fn a_task_that_comes_before_the_head_of_a_long_lane_doesnt_wait_for_its_end() {
+    static HAS_A_HEAD: AtomicBool = AtomicBool::new(false);
+    const BACKLOG: u64 = 5000;
+    let backend = Backend::postgres();
+    let raw = backend.raw().await;
+    raw.insert_all((1..=BACKLOG).map(|n| pending("double", numbered(n)))).await;
+    let store = Tap::new(&backend.url, |writes: Arc<[Write]>| async move {
+        let has_a_head =
+            |it: &Write| matches!(it, Write::Claim(it) if it.takes[0].due_from.is_some());
+        HAS_A_HEAD.fetch_or(writes.iter().any(has_a_head), Ordering::SeqCst);
+        Ok(())
+    });
+    let builder = backend.builder_without_store().custom_store(store);
+    let tasks = builder.workers(1).queue_capacity(0).start().await.unwrap();
+    until("a claim names the head", async || HAS_A_HEAD.load(Ordering::SeqCst)).await;
+
+    let due = When::At(Timestamp::from_millis(1));
+    raw.insert(Insert { due, ..pending("double", numbered(0)) }).await;
+    until("it has run", async || backend.probe.starts().contains(&0)).await;
+    let before_it = backend.probe.starts().iter().take_while(|&&n| n != 0).count();
+    assert!(before_it < 4000, "it waited until the lane was short");
+    tasks.shutdown().await.unwrap();
 }

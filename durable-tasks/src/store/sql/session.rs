@@ -17,6 +17,7 @@ pub(crate) struct Scope {
     pub node: NodeId,
     pub format: u32,
     pub max_statement_bytes: usize,
+    /// The finish time at which the last prune reached its limit, if it did.
     pub pruned_to: Mutex<Option<Timestamp>>,
 }
 

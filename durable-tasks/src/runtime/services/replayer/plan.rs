@@ -63,7 +63,7 @@ impl Plan {
         limiter: Option<Limiter>,
     ) {
         let left = due_tasks(&found);
-        // The earliest timestamp also stands for any time before it.
+        // A time before 1970 is read as 1970, so that is no lower bound.
         let head = Some(found.first_due).filter(|&it| left == ENDLESS && it > Timestamp::default());
         self.lanes.push(Due { left, head, lane: found.lane, options, queue });
         self.limiters.extend(limiter.map(|limiter| (options.name, limiter)));
