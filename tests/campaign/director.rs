@@ -12,9 +12,9 @@ use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use rustix::process::Signal;
+use support::ms;
 use support::programs::Running;
 use support::server::signal;
-use support::ms;
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
