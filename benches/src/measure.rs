@@ -53,6 +53,11 @@ pub trait Contender: Clone + Send + Sync + 'static {
     /// Stores these orders in the library's fastest way.
     async fn preload(&self, orders: Range<u64>) -> Result<()>;
 
+    /// Whatever helps once a backlog is stored. It isn't timed.
+    async fn prepare_to_drain(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns when the store has recorded the completion of all these tasks, which have run.
     async fn all_recorded(&self, tasks: u64) -> Result<()>;
 }
@@ -132,7 +137,7 @@ async fn preload(contender: &impl Contender, tasks: u64) -> Result<()> {
     for first in (0..tasks).step_by(PRELOAD_BATCH as usize) {
         contender.preload(first..tasks.min(first + PRELOAD_BATCH)).await?;
     }
-    Ok(())
+    contender.prepare_to_drain().await
 }
 
 async fn drain(mut contender: impl Contender, tasks: u64) -> Result<()> {

@@ -1,4 +1,4 @@
-//! apalis-sqlite: batches of 256, a 1 ms poll, no task locks, and one connection.
+//! apalis-sqlite: batches of 4,000, a 1 ms poll, no task locks, one connection, and one index fewer.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -24,7 +24,7 @@ impl Apalis {
     fn storage(&self) -> SqliteStorage<Receipt> {
         let config = Config::default()
             .queue("bench")
-            .batch_size(256)
+            .batch_size(4000)
             .lock_tasks(false)
             .heartbeat_interval(HEARTBEATS.0)
             .missed_heartbeats(HEARTBEATS.1);
@@ -38,6 +38,8 @@ impl Contender for Apalis {
         SqliteStorage::setup(&pool).await?;
         // The setup has turned it off.
         sqlx::query("PRAGMA synchronous = FULL").execute(&pool).await?;
+        // With it, SQLite reads every task that a worker has had for each batch of completions.
+        sqlx::query("DROP INDEX IF EXISTS LIdx").execute(&pool).await?;
         Ok(Self(pool))
     }
 

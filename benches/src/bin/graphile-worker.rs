@@ -66,6 +66,11 @@ impl Contender for Graphile {
         Ok(())
     }
 
+    async fn prepare_to_drain(&self) -> Result<()> {
+        sqlx::query("ANALYZE").execute(&self.pool).await?;
+        Ok(())
+    }
+
     async fn all_recorded(&self, _: u64) -> Result<()> {
         let unfinished = "SELECT FROM graphile_worker._private_jobs LIMIT 1";
         workload::until_none(|| sqlx::query(unfinished).fetch_optional(&self.pool)).await

@@ -40,10 +40,11 @@ impl Contender for Sidekiq {
     }
 
     async fn preload(&self, orders: Range<u64>) -> Result<()> {
-        for order in orders {
-            self.submit(Receipt::new(order)).await?;
-        }
-        Ok(())
+        let submit = |order| {
+            let sidekiq = self.clone();
+            async move { sidekiq.submit(Receipt::new(order)).await }
+        };
+        tokio::task::JoinSet::from_iter(orders.map(submit)).join_all().await.into_iter().collect()
     }
 
     async fn all_recorded(&self, _: u64) -> Result<()> {

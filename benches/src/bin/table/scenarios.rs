@@ -48,7 +48,7 @@ fn libraries(store: Store) -> &'static [(&'static str, u64, u64)] {
         Sqlite => &[
             ("ours", 200_000, 200_000),
             ("riverqueue", 5_000, 200_000),
-            ("apalis-sqlite", 3_000, 3_000),
+            ("apalis-sqlite", 10_000, 200_000),
         ],
         Redis => &[
             ("ours", 200_000, 200_000),
