@@ -3,15 +3,12 @@
 
 #![cfg(unix)]
 
-use std::sync::Arc;
-
-use durable_tasks::store::{StoreError, StoreErrorKind, Write};
 use durable_tasks::{Status, durable_task};
 use serde_json::json;
 use support::backend::{leased, pending};
 use support::log::{lines_with, log};
 use support::server::Server;
-use support::tap::Tap;
+use support::tap::{Tap, refuse_inserts};
 use support::web::Web;
 use support::{Backend, assert_mentions, ms, on_redis, on_sqlite, until};
 
@@ -87,12 +84,7 @@ async fn an_outage_is_logged_once_each_way_without_the_password() {
 on_sqlite!(a_store_that_takes_all_but_new_tasks_is_logged_once_as_full);
 async fn a_store_that_takes_all_but_new_tasks_is_logged_once_as_full(backend: Backend) {
     log();
-    let store = Tap::new(&backend.url, |writes: Arc<[Write]>| async move {
-        match writes.iter().any(|write| matches!(write, Write::Insert(_))) {
-            true => Err(StoreError::new(StoreErrorKind::Full, "it has no room")),
-            false => Ok(()),
-        }
-    });
+    let store = Tap::new(&backend.url, refuse_inserts);
     let builder = backend.builder_without_store().custom_store(store);
     let tasks = builder.submit_only().start().await.unwrap();
     for _ in 0..3 {

@@ -7,7 +7,7 @@ use durable_tasks::store::{StoreError, StoreErrorKind, Write};
 use durable_tasks::{Runtime, SubmitErrorKind};
 use support::backend::leased;
 use support::probe::{double, gated, numbered};
-use support::tap::Tap;
+use support::tap::{Tap, refuse_inserts};
 use support::{Backend, ms, on_each_store, on_sqlite, secs, until};
 use tokio::task::JoinSet;
 
@@ -108,12 +108,7 @@ async fn submits_to_a_full_store_dont_keep_the_stored_tasks_from_running(backend
 
 on_each_store!(submits_to_a_full_store_dont_put_off_the_rescue_of_a_dead_nodes_task);
 async fn submits_to_a_full_store_dont_put_off_the_rescue_of_a_dead_nodes_task(backend: Backend) {
-    let store = Tap::new(&backend.url, |writes: Arc<[Write]>| async move {
-        match writes.iter().any(|write| matches!(write, Write::Insert(_))) {
-            true => Err(StoreError::new(StoreErrorKind::Full, "it is full")),
-            false => Ok(()),
-        }
-    });
+    let store = Tap::new(&backend.url, refuse_inserts);
     let raw = backend.raw().await;
     raw.insert(leased("double", numbered(1), ms(1))).await;
     let builder = backend.builder_without_store().custom_store(store);

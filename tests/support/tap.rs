@@ -6,9 +6,17 @@ use std::time::{Duration, Instant};
 
 use durable_tasks::broker::{self, Broker, Delivery, Partition, Portion, Role, Topic};
 use durable_tasks::store::{
-    self, Bytes, Count, Identity, Outcome, Page, Query, Report, Store, StoreError, Survey,
-    Timestamp, Write, async_trait,
+    self, Bytes, Count, Identity, Outcome, Page, Query, Report, Store, StoreError, StoreErrorKind,
+    Survey, Timestamp, Write, async_trait,
 };
+
+/// The hook of a store that has room for anything but a new task.
+pub async fn refuse_inserts(writes: Arc<[Write]>) -> Result<(), StoreError> {
+    match writes.iter().any(|write| matches!(write, Write::Insert(_))) {
+        true => Err(StoreError::new(StoreErrorKind::Full, "it has no room")),
+        false => Ok(()),
+    }
+}
 
 pub struct Tap<F> {
     inner: Box<dyn Store>,
