@@ -4,6 +4,7 @@ use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::error::{Failure, Result};
@@ -23,7 +24,7 @@ pub(super) fn writer(
     timeout: Duration,
 ) -> Result<Connection> {
     let mut connection = match location {
-        Location::Memory => Connection::open_in_memory()?,
+        Location::Memory => keep_plans(Connection::open_in_memory()?)?,
         Location::File(path) => {
             check_path(path)?;
             if !identity.may_migrate && !path.exists() {
@@ -53,7 +54,13 @@ pub(super) fn writer(
 }
 
 pub(super) fn connect(path: &Path) -> Result<Connection> {
-    let connection = Connection::open(path)?;
+    keep_plans(Connection::open(path)?)
+}
+
+/// Otherwise SQLite compiles a statement again for each new value that might change its plan, such as
+/// any that is compared with a partial index's column.
+fn keep_plans(connection: Connection) -> Result<Connection> {
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }
@@ -123,4 +130,23 @@ pub(super) fn stored_format(connection: &Connection) -> Result<Format> {
     Ok(connection
         .prepare_cached("SELECT version, min_version FROM durable_tasks_format")?
         .query_row([], |row| Ok(Format { version: row.get(0)?, min_version: row.get(1)? }))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::StatementStatus;
+
+    use super::*;
+
+    #[test]
+    fn a_statement_isnt_compiled_again_for_new_values() {
+        let connection = connect(Path::new(":memory:")).unwrap();
+        connection.execute_batch(MIGRATIONS[0].script).unwrap();
+        let sql = concat!("SELECT seq ", include_str!("sql/due.sql"));
+        let mut statement = connection.prepare(sql).unwrap();
+        for name in ["a", "b", "c"] {
+            assert!(!statement.exists(("default", name, 0, 0, "2000-01-01", false)).unwrap());
+        }
+        assert_eq!(statement.get_status(StatementStatus::RePrepare), 0);
+    }
 }
