@@ -6,7 +6,9 @@ WITH clock AS MATERIALIZED (
 )
 UPDATE durable_tasks
 SET status = 'running', update_time = (TABLE clock), lease_token = $4, lease_owner = $5,
-    lease_time = (SELECT now + $3 * interval '1 millisecond' FROM clock)
+    lease_time = (SELECT now + $3 * interval '1 millisecond' FROM clock),
+    -- Unless one of its inputs is assigned, PostgreSQL 18 parses `waits_for` again for each row.
+    blocked = blocked
 WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM (
         SELECT due.ctid, sum(due.size) OVER (ROWS UNBOUNDED PRECEDING) - due.size AS bytes_before
