@@ -159,6 +159,26 @@ async fn a_survey_shows_each_lane_and_what_runs(backend: Backend) {
     assert_eq!(raw.store.survey().await.unwrap().lanes.len(), 3);
 }
 
+on_each_store!(among_many_lanes_a_count_is_exact_or_says_that_it_stopped);
+async fn among_many_lanes_a_count_is_exact_or_says_that_it_stopped(backend: Backend) {
+    let raw = backend.raw().await;
+    let of = |name: String| Insert { name: name.into(), ..due_at(9) };
+    raw.insert_all((0..250).map(|n| of(format!("one {n}")))).await;
+    let lengths = [LaneSurvey::MANY / 10 - 1, LaneSurvey::MANY / 10, LaneSurvey::MANY / 2];
+    for length in lengths {
+        raw.insert_all((0..length).map(|_| of(format!("some {length}")))).await;
+    }
+
+    let lanes = raw.store.survey().await.unwrap().lanes;
+    let due = |name: String| lanes.iter().find(|it| *it.lane.name == name).unwrap().due;
+    assert_eq!((0..250).map(|n| due(format!("one {n}"))).sum::<usize>(), 250);
+    assert_eq!(due(format!("some {}", lengths[0])), lengths[0]);
+    for length in lengths {
+        let due = due(format!("some {length}"));
+        assert!(due == length || due == LaneSurvey::MANY, "{length} were counted as {due}");
+    }
+}
+
 support::with_servers!(another_nodes_insert_is_signalled {
     redis => super::another_nodes_insert_is_signalled(super::Backend::redis()),
     postgres => super::another_nodes_insert_is_signalled(super::Backend::postgres())

@@ -68,13 +68,31 @@ pub struct LaneSurvey {
     pub lane: Lane,
     /// The due time of its first task.
     pub first_due: Timestamp,
-    /// How many of its tasks are due, counted no further than [`Self::MANY`].
+    /// How many of its tasks are due, or [`Self::MANY`] if the store stopped counting.
     pub due: usize,
 }
 
 impl LaneSurvey {
-    /// Where counting stops, so that a survey takes no longer for a longer backlog.
+    /// Where counting stops, so that a survey takes no longer for a longer backlog. Among many
+    /// lanes that have due tasks it may stop sooner, but not before a tenth of this.
     pub const MANY: usize = 1000;
+}
+
+/// For the stores that count by stepping through an index.
+#[cfg(any(feature = "sqlite", feature = "postgres", feature = "mysql"))]
+impl LaneSurvey {
+    pub(crate) const FEW: usize = Self::MANY / 10;
+    /// The lanes that have due tasks share this many steps.
+    pub(crate) const STEPS: usize = Self::MANY * 20;
+
+    pub(crate) fn count_limit(lanes: &[Self], now: Timestamp) -> usize {
+        let due_lanes = lanes.iter().filter(|it| it.first_due <= now).count();
+        (Self::STEPS / due_lanes.max(1)).clamp(Self::FEW, Self::MANY)
+    }
+
+    pub(crate) fn set_due(&mut self, counted: usize, limit: usize) {
+        self.due = if counted < limit { counted } else { Self::MANY };
+    }
 }
 
 /// Opaque bytes that a store keeps under a name of at most 255 bytes.

@@ -28,12 +28,23 @@ pub(super) async fn lease(
 }
 
 pub(super) async fn survey(session: &mut Session<'_, MySql>) -> Result<Vec<LaneSurvey>> {
+    let (mut lanes, now) = (walk(session).await?, session.now);
+    let sql = format!("SELECT count(*) FROM (SELECT 1\n{DUE}) AS due");
+    let limit = LaneSurvey::count_limit(&lanes, now);
+    for found in lanes.iter_mut().filter(|it| it.first_due <= now) {
+        let values = session.scope.due_values(&found.lane, now, limit);
+        let counted = session.fetch(&sql, &values).await?.pop().map_or(Ok(0), |it| it.number(0))?;
+        found.set_due(counted, limit);
+    }
+    Ok(lanes)
+}
+
+async fn walk(session: &mut Session<'_, MySql>) -> Result<Vec<LaneSurvey>> {
     let next_lane = format!(
         "SELECT task_class, priority, crash_count, waits_for, {}\n{}",
         MySql::select_time("next_retry_time"),
         include_str!("sql/next_lane.sql")
     );
-    let count_due = format!("SELECT count(*) FROM (SELECT 1\n{DUE}) AS due");
     let mut lanes: Vec<LaneSurvey> = Vec::new();
     loop {
         let (unprepared, name, priority, crashes) = match lanes.last() {
@@ -57,12 +68,6 @@ pub(super) async fn survey(session: &mut Session<'_, MySql>) -> Result<Vec<LaneS
         let Some(row) = session.fetch(&next_lane, &after).await?.pop() else {
             return Ok(lanes);
         };
-        let (lane, first_due, mut due) = (row.lane()?, row.time(4)?, 0);
-        if first_due <= session.now {
-            let values = session.scope.due_values(&lane, session.now, LaneSurvey::MANY);
-            due =
-                session.fetch(&count_due, &values).await?.pop().map_or(Ok(0), |it| it.number(0))?;
-        }
-        lanes.push(LaneSurvey { lane, first_due, due });
+        lanes.push(LaneSurvey { lane: row.lane()?, first_due: row.time(4)?, due: 0 });
     }
 }

@@ -219,13 +219,18 @@ impl Dialect for Postgres {
     }
 
     async fn lanes(session: &mut Session<'_, Self>) -> Result<Vec<LaneSurvey>> {
-        let values =
-            [session.namespace(), Value::time(session.now), Value::number(LaneSurvey::MANY)];
+        let [many, few, steps] =
+            [LaneSurvey::MANY, LaneSurvey::FEW, LaneSurvey::STEPS].map(Value::number);
+        let values = [session.namespace(), Value::time(session.now), many, few, steps];
         let statement = Statement::new(include_str!("sql/lanes.sql"), &values);
         let survey = |row: &Row<Self>| {
             Ok(LaneSurvey { lane: row.lane()?, first_due: row.time(4)?, due: row.number(5)? })
         };
-        statement.fetch(session.connection).await?.iter().map(survey).collect()
+        let rows = statement.fetch(session.connection).await?;
+        let mut lanes = rows.iter().map(survey).collect::<Result<Vec<_>>>()?;
+        let limit = LaneSurvey::count_limit(&lanes, session.now);
+        lanes.iter_mut().for_each(|found| found.set_due(found.due, limit));
+        Ok(lanes)
     }
 
     async fn is_uncommitted(session: Session<'_, Self>, _: TaskId, number: i64) -> Result<bool> {

@@ -16,18 +16,13 @@ pub(super) fn survey(connection: &mut Connection, scope: &Scope) -> Result<Surve
     let running = count_by_name(&snapshot, scope, Status::Running)?;
     // Read after the snapshot began, so that a task inserted as due now is seen as due.
     let now = scope.clock.now();
-    let lanes = lanes(&snapshot, scope, now)?;
+    let mut lanes = lanes(&snapshot, scope)?;
+    count_due(&snapshot, scope, &mut lanes, now)?;
     Ok(Survey { now, lanes, running, cells: cell::all(&snapshot, scope)? })
 }
 
-fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<LaneSurvey>> {
+fn lanes(connection: &Connection, scope: &Scope) -> Result<Vec<LaneSurvey>> {
     let mut next_lane = connection.prepare_cached(include_str!("sql/next_lane.sql"))?;
-    // A parameter for the limit would make SQLite plan again at each call.
-    let mut count_due = connection.prepare_cached(&format!(
-        "SELECT count(*) FROM (SELECT 1 {} LIMIT {})",
-        include_str!("sql/due.sql"),
-        LaneSurvey::MANY
-    ))?;
     let mut lanes = Vec::new();
     // The name stays raw, so that one that isn't UTF-8 can't send the walk in a circle.
     let (mut raw_name, mut priority, mut crashes, mut unprepared) = (Vec::new(), i8::MIN, 0, false);
@@ -42,12 +37,26 @@ fn lanes(connection: &Connection, scope: &Scope, now: Timestamp) -> Result<Vec<L
         let Some((name, lane, first_due)) = found.optional()? else {
             return Ok(lanes);
         };
-        let values = row::of_lane(&scope.namespace, &lane, now);
-        let due = count_due.query_row(values, |row| row.get::<_, u32>(0))? as usize;
         (raw_name, priority, unprepared) = (name, lane.priority, lane.unprepared);
         crashes = i16::from(lane.crashes) + 1;
-        lanes.push(LaneSurvey { lane, first_due, due });
+        lanes.push(LaneSurvey { lane, first_due, due: 0 });
     }
+}
+
+fn count_due(
+    connection: &Connection,
+    scope: &Scope,
+    lanes: &mut [LaneSurvey],
+    now: Timestamp,
+) -> Result<()> {
+    let sql = concat!("SELECT count(*) FROM (SELECT 1 ", include_str!("sql/due.sql"), "LIMIT ?7)");
+    let (mut count, limit) = (connection.prepare_cached(sql)?, LaneSurvey::count_limit(lanes, now));
+    for found in lanes {
+        let it = row::of_lane(&scope.namespace, &found.lane, now);
+        let values = (it.0, it.1, it.2, it.3, it.4, it.5, limit as i64);
+        found.set_due(count.query_row(values, |row| row.get::<_, u32>(0))? as usize, limit);
+    }
+    Ok(())
 }
 
 /// For a status whose index is in order of name.
@@ -245,7 +254,7 @@ mod tests {
         let (namespace, clock) = ("default".to_owned(), Clock::default());
         let scope = Scope { namespace, node: NodeId(1), format: 1, presence: None, clock };
 
-        assert_eq!(lanes(&connection, &scope, Timestamp::default()).unwrap().len(), 8);
+        assert_eq!(lanes(&connection, &scope).unwrap().len(), 8);
         let walk = connection.prepare_cached(include_str!("sql/next_lane.sql")).unwrap();
         assert!((1..1000).contains(&walk.get_status(StatementStatus::VmStep)));
     }
