@@ -10,7 +10,7 @@ use super::pool::Seat;
 use super::services::preparer;
 use crate::chain::Tier;
 use crate::flow::Limiter;
-use crate::record::{Record, Turn};
+use crate::record::{Record, Timestamp, Turn};
 use crate::registry::Entry;
 use crate::store::{Claim, Lane, StoreError, Survey, Take};
 use crate::task::Options;
@@ -24,10 +24,21 @@ pub(super) enum Duty {
 
 /// What came of a claim.
 pub(super) struct Haul {
-    /// How many tasks each take gave.
-    pub tasks: Vec<usize>,
+    /// One for each take.
+    pub catches: Vec<Catch>,
     /// It reached its limit of bytes, so a take that gave too few may have more.
     pub was_cut_short: bool,
+}
+
+pub(super) struct Catch {
+    pub tasks: usize,
+    pub last_due: Option<Timestamp>,
+}
+
+impl Haul {
+    pub fn tasks(&self) -> usize {
+        self.catches.iter().map(|catch| catch.tasks).sum()
+    }
 }
 
 impl Node {
@@ -67,11 +78,12 @@ impl Node {
         let mut rest = &records[..];
         let count = |take: &Take| {
             let tasks = rest.iter().take_while(|record| take.lane.holds(record)).count();
+            let last_due = rest[..tasks].last().map(|record| record.due_at);
             rest = &rest[tasks..];
-            tasks
+            Catch { tasks, last_due }
         };
         let was_cut_short = records.iter().map(Record::size).sum::<usize>() >= max_bytes;
-        let haul = Haul { tasks: takes.iter().map(count).collect(), was_cut_short };
+        let haul = Haul { catches: takes.iter().map(count).collect(), was_cut_short };
 
         // Stored before its name had the rule, or set to run again by hand.
         let lacks_its_slot = |record: &mut Record| {

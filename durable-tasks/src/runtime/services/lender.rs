@@ -114,7 +114,7 @@ async fn lend_to(
     let Some(seat) = node.pool.reserve_on_loan(lender, queue) else { return Ok(false) };
     let guard = limiter.as_mut().map(|limiter| limiter.take(1, survey.now));
     let take = Take { guard, only: Some(task.id), ..Take::new(Lane::of(&task), 1) };
-    if node.claim(tier, seat, &[take]).await?.tasks != [1] {
+    if node.claim(tier, seat, &[take]).await?.tasks() != 1 {
         // Someone was quicker, perhaps this node's replayer, so what was read is out of date.
         tokio::time::sleep(EMPTY_CLAIM_PAUSE).await;
         node.pool.may_lend.notify_one();

@@ -175,7 +175,7 @@ impl Replayer<'_> {
         let asked_at = Instant::now();
         let haul = self.node.claim(self.tier, seat, &takes).await?;
         if asked_at.elapsed() > SLOW_CLAIM {
-            let started = takes.iter().zip(&haul.tasks).filter(|(_, tasks)| **tasks > 0);
+            let started = takes.iter().zip(&haul.catches).filter(|(_, catch)| catch.tasks > 0);
             for swap in Vec::from_iter(started.filter_map(|(take, _)| self.plan.restamp(take))) {
                 let _ = self.tier.committer.request(Write::Cell(swap), 0).await;
             }
@@ -185,7 +185,7 @@ impl Replayer<'_> {
             self.next_survey = self.last_call;
         }
         self.tell_pool(true);
-        match haul.tasks.iter().sum::<usize>() {
+        match haul.tasks() {
             0 => tokio::time::sleep(EMPTY_CLAIM_PAUSE).await,
             tasks => tracing::debug!(tasks, "replaying stored tasks"),
         }

@@ -7,12 +7,15 @@ use std::time::{Duration, Instant};
 use crate::flow::Limiter;
 use crate::lifecycle::SUSPECT_AFTER;
 use crate::record::Timestamp;
-use crate::runtime::claim::Haul;
+use crate::runtime::claim::{Catch, Haul};
 use crate::runtime::pool::{Choice, Claimable, Room};
 use crate::store::{CellSwap, Lane, LaneSurvey, Take};
 use crate::task::Options;
 
 const CLAIM_TASKS: usize = 1000;
+/// A store pays for each lane of a claim, so a large claim is cut into about this many shares at most.
+/// The names that get none are first in the next.
+const CLAIM_SHARES: usize = 50;
 /// Stands for a count that the survey stopped short of. It never runs down to zero.
 const ENDLESS: usize = 1 << 30;
 
@@ -38,8 +41,9 @@ struct Due {
     queue: usize,
     /// How many tasks it should still have.
     left: usize,
-    /// Where a long lane began. A task that is put back before that waits for the next survey.
-    head: Option<Timestamp>,
+    /// The due time that the claims have come to. A task that is put back before that waits for the
+    /// next survey.
+    head: Timestamp,
 }
 
 impl Due {
@@ -62,9 +66,7 @@ impl Plan {
         queue: usize,
         limiter: Option<Limiter>,
     ) {
-        let left = due_tasks(&found);
-        // A time before 1970 is read as 1970, so that is no lower bound.
-        let head = Some(found.first_due).filter(|&it| left == ENDLESS && it > Timestamp::default());
+        let (left, head) = (due_tasks(&found), found.first_due);
         self.lanes.push(Due { left, head, lane: found.lane, options, queue });
         self.limiters.extend(limiter.map(|limiter| (options.name, limiter)));
     }
@@ -127,12 +129,14 @@ impl Plan {
 
         let (mut seats, mut workers) = (room.seats.min(CLAIM_TASKS), room.free_workers);
         let (mut soon_free, mut chosen, mut with_a_rate) = (room.soon_free, Vec::new(), 0);
+        let least_share = seats / CLAIM_SHARES;
         for equals in wanting.chunk_by(|one, next| rank(one.0) == rank(next.0)) {
             let mut limits = vec![0; equals.len()];
             // First an equal share each, and then what some had no use for.
             for is_fair in [true, false] {
                 for (index, &(due, tasks)) in equals.iter().enumerate() {
-                    let share = if is_fair { seats.div_ceil(equals.len() - index) } else { seats };
+                    let fair_share = seats.div_ceil(equals.len() - index).max(least_share);
+                    let share = if is_fair { fair_share.min(seats) } else { seats };
                     let wanted = tasks - limits[index];
                     let more = match self.rate_of(due) {
                         Some(limiter) => {
@@ -155,7 +159,9 @@ impl Plan {
 
         let take = |(due, limit): (&Due, usize)| {
             let guard = self.limiters.get_mut(due.options.name).map(|it| it.take(limit, now));
-            Take { guard, due_from: due.head, ..Take::new(due.lane.clone(), limit) }
+            // A time before 1970 is read as 1970, so that is no lower bound.
+            let due_from = Some(due.head).filter(|&it| it > Timestamp::default());
+            Take { guard, due_from, ..Take::new(due.lane.clone(), limit) }
         };
         Choice { takes: chosen.into_iter().map(take).collect(), with_a_rate }
     }
@@ -169,12 +175,13 @@ impl Plan {
     /// Returns whether the next claim needs a new survey.
     pub fn count_down(&mut self, queue: usize, takes: &[Take], haul: &Haul) -> bool {
         let (mut lost_a_race, mut highest_emptied) = (false, None);
-        for (take, &got) in takes.iter().zip(&haul.tasks) {
+        for (take, &Catch { tasks: got, last_due }) in takes.iter().zip(&haul.catches) {
             let Some(due) = self.lanes.iter_mut().find(|due| due.lane == take.lane) else {
                 continue;
             };
             let ran_out = got < take.limit && !haul.was_cut_short;
             due.left = if ran_out { 0 } else { due.left.saturating_sub(got) };
+            due.head = last_due.unwrap_or(due.head);
             lost_a_race |= take.guard.is_some() && got < take.limit;
             highest_emptied = highest_emptied.max((due.left == 0).then_some(due.lane.priority));
             if got > 0 {
@@ -190,5 +197,70 @@ impl Plan {
             plain.map(|due| due.lane.priority).max() >= Some(priority)
         };
         lost_a_race || highest_emptied.is_some_and(|priority| !has_a_match(priority))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    const ROOM: Room = Room { seats: 1000, free_workers: 0, soon_free: 0, admits_a_suspect: true };
+
+    fn plan_of(names: usize, first_due: Timestamp) -> Plan {
+        let mut plan = Plan::default();
+        for number in 0..names {
+            let name: &str = format!("name {number}").leak();
+            let options = Box::leak(Box::new(Options {
+                name,
+                aliases: &[],
+                max_attempts: 1,
+                backoff: Default::default(),
+                timeout: None,
+                priority: 0,
+                queue: "default",
+                has_key: false,
+                key_rule: None,
+                unique_for: None,
+                concurrency: None,
+                rate: None,
+                cron: None,
+                on_failed: None,
+                file: "",
+                line: 0,
+            }));
+            let found = LaneSurvey { lane: Lane::new(name), first_due, due: LaneSurvey::MANY };
+            plan.add(found, options, 0, None);
+        }
+        plan
+    }
+
+    /// Every take gets all that it asks for.
+    fn claim(plan: &mut Plan, last_due: Timestamp) -> Vec<Take> {
+        let takes = plan.share_out(0, ROOM).takes;
+        let catch = |take: &Take| Catch { tasks: take.limit, last_due: Some(last_due) };
+        let haul = Haul { catches: takes.iter().map(catch).collect(), was_cut_short: false };
+        assert_eq!(haul.tasks(), ROOM.seats);
+        plan.count_down(0, &takes, &haul);
+        takes
+    }
+
+    #[test]
+    fn among_many_names_none_has_a_second_turn_before_all_have_had_one() {
+        let mut plan = plan_of(CLAIM_SHARES * 4, Timestamp::default());
+        for _ in 0..3 {
+            let takes = [(); 4].map(|()| claim(&mut plan, Timestamp::default())).concat();
+            let lanes: HashSet<_> = takes.iter().map(|take| &take.lane.name).collect();
+            assert_eq!([takes.len(), lanes.len()], [CLAIM_SHARES * 4; 2]);
+        }
+    }
+
+    #[test]
+    fn a_claim_begins_where_the_last_ended_but_never_at_the_epoch() {
+        let at = Timestamp::from_millis;
+        let mut plan = plan_of(1, at(0));
+        let starts = [0, 7, 9, 9].map(|last_due| claim(&mut plan, at(last_due))[0].due_from);
+        assert_eq!(starts, [None, None, Some(at(7)), Some(at(9))]);
     }
 }
