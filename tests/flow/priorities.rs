@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
+use durable_tasks::store::{Set, State, Target, Write};
 use durable_tasks::{Decision, Error, Placement, Status};
 use support::fleet::{NodeSettings, Order};
 use support::{Backend, assert_mentions, on_each_store, on_sqlite};
 
-use crate::tasks::{Act, Encoder, export, lowly, other, plain, second, urgent};
+use crate::tasks::{Act, Encoder, capped, export, lowly, other, plain, second, urgent};
 use crate::{Site, all_succeed, workers};
 
 fn k() -> String {
@@ -87,6 +88,25 @@ async fn a_long_backlog_of_one_name_doesnt_starve_another(backend: Backend) {
     all_succeed(&few).await;
     let last = site.runs().iter().rposition(|run| run.0 == "few").unwrap();
     assert!(last < 60, "the last of the few was run {last}");
+}
+
+on_each_store!(a_task_that_has_been_through_a_crash_doesnt_wait_for_its_names_backlog);
+async fn a_task_that_has_been_through_a_crash_doesnt_wait_for_its_names_backlog(backend: Backend) {
+    let site = Site::new(backend).await;
+    let mut handles = site.submit_all((0..20).map(|n| plain("plain".into(), n, Act::Pass))).await;
+    let limited = site.submit_all((0..20).map(|n| capped("capped".into(), n, Act::Pass))).await;
+    let raw = site.backend.raw().await;
+    for oldest in [handles[0].id(), limited[0].id()] {
+        let record = raw.record(oldest).await;
+        let state = State { crashes: 1, ..record.state.clone() };
+        raw.write(Write::Set(Set::new(Target::from(&record), state))).await;
+        assert_eq!(site.record(oldest).await.crashes, 1);
+    }
+
+    let _node = site.fleet.start(&NodeSettings { queue_capacity: Some(0), ..workers(1) }).await;
+    handles.extend(limited);
+    all_succeed(&handles).await;
+    assert_eq!([site.numbers_of("plain")[0], site.numbers_of("capped")[0]], [0, 0]);
 }
 
 on_each_store!(a_queue_has_its_own_workers_and_only_its_nodes_need_its_state);

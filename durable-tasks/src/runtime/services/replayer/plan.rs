@@ -114,7 +114,9 @@ impl Plan {
             .collect();
         let rank = |due: &Due| Reverse((due.is_suspect(), due.lane.priority));
         wanting.sort_by_key(|(due, _)| {
-            (rank(due), due.is_suspect().then_some(due.lane.crashes), turn(due))
+            // A name may have several lanes, as after a crash, and its oldest task goes first.
+            let age = (due.head, Reverse(due.lane.crashes));
+            (rank(due), due.is_suspect().then_some(due.lane.crashes), turn(due), age)
         });
 
         // One take has the suspect, and one has a name's cell.
@@ -130,6 +132,8 @@ impl Plan {
         let (mut seats, mut workers) = (room.seats.min(CLAIM_TASKS), room.free_workers);
         let (mut soon_free, mut chosen, mut with_a_rate) = (room.soon_free, Vec::new(), 0);
         let least_share = seats / CLAIM_SHARES;
+        // A rate needs only a free worker. But in a large claim, one task would use up its turn.
+        let without_a_seat = usize::from(least_share == 0);
         for equals in wanting.chunk_by(|one, next| rank(one.0) == rank(next.0)) {
             let mut limits = vec![0; equals.len()];
             // First an equal share each, and then what some had no use for.
@@ -142,8 +146,8 @@ impl Plan {
                         Some(limiter) => {
                             // A start that is missed is lost, which only a high rate can afford.
                             let at_risk = if limiter.has_a_burst() { soon_free } else { 0 };
-                            let more =
-                                wanted.min(share.max(1)).min(workers.saturating_add(at_risk));
+                            let startable = workers.saturating_add(at_risk);
+                            let more = wanted.min(share.max(without_a_seat)).min(startable);
                             soon_free -= more.saturating_sub(workers);
                             with_a_rate += more;
                             more
@@ -205,33 +209,24 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+    use crate::lifecycle::tests::options;
+    use crate::store::Survey;
 
-    const ROOM: Room = Room { seats: 1000, free_workers: 0, soon_free: 0, admits_a_suspect: true };
+    const ROOM: Room =
+        Room { seats: 1000, free_workers: 0, soon_free: 1000, admits_a_suspect: true };
+
+    fn add_long(plan: &mut Plan, lane: Lane, first_due: Timestamp, options: Options) {
+        let survey = Survey::default();
+        let name = lane.name.to_string().leak();
+        let options = Box::leak(Box::new(Options { name, ..options }));
+        let found = LaneSurvey { lane, first_due, due: LaneSurvey::MANY };
+        plan.add(found, options, 0, Limiter::read(options, &survey));
+    }
 
     fn plan_of(names: usize, first_due: Timestamp) -> Plan {
         let mut plan = Plan::default();
         for number in 0..names {
-            let name: &str = format!("name {number}").leak();
-            let options = Box::leak(Box::new(Options {
-                name,
-                aliases: &[],
-                max_attempts: 1,
-                backoff: Default::default(),
-                timeout: None,
-                priority: 0,
-                queue: "default",
-                has_key: false,
-                key_rule: None,
-                unique_for: None,
-                concurrency: None,
-                rate: None,
-                cron: None,
-                on_failed: None,
-                file: "",
-                line: 0,
-            }));
-            let found = LaneSurvey { lane: Lane::new(name), first_due, due: LaneSurvey::MANY };
-            plan.add(found, options, 0, None);
+            add_long(&mut plan, Lane::new(format!("name {number}")), first_due, options(1));
         }
         plan
     }
@@ -248,11 +243,30 @@ mod tests {
 
     #[test]
     fn among_many_names_none_has_a_second_turn_before_all_have_had_one() {
-        let mut plan = plan_of(CLAIM_SHARES * 4, Timestamp::default());
+        let mut plan = plan_of(CLAIM_SHARES * 4 - 1, Timestamp::default());
+        let rate = Some((1_000_000, Duration::from_secs(1)));
+        add_long(
+            &mut plan,
+            Lane::new("rated"),
+            Timestamp::default(),
+            Options { rate, ..options(1) },
+        );
         for _ in 0..3 {
             let takes = [(); 4].map(|()| claim(&mut plan, Timestamp::default())).concat();
             let lanes: HashSet<_> = takes.iter().map(|take| &take.lane.name).collect();
             assert_eq!([takes.len(), lanes.len()], [CLAIM_SHARES * 4; 2]);
+        }
+    }
+
+    #[test]
+    fn the_one_seat_goes_to_the_lane_with_a_names_oldest_task() {
+        for (first_dues, chosen) in [([9, 5], 1), ([5, 9], 0), ([5, 5], 1)] {
+            let mut plan = Plan::default();
+            for (crashes, first_due) in (0..).zip(first_dues.map(Timestamp::from_millis)) {
+                add_long(&mut plan, Lane { crashes, ..Lane::new("a") }, first_due, options(1));
+            }
+            let takes = plan.share_out(0, Room { seats: 1, ..ROOM }).takes;
+            assert_eq!(Vec::from_iter(takes.iter().map(|take| take.lane.crashes)), [chosen]);
         }
     }
 
