@@ -8,7 +8,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use benches::measure::percentile;
+use benches::measure::{Measure, percentile};
 use clap::{Parser, ValueEnum};
 
 use crate::databases::Store;
@@ -40,7 +40,8 @@ fn main() -> Result<()> {
         println!("\n{}\n", word(&scenario));
         if scenario == Scenario::Steady {
             let periods = String::from_iter((1..=10).map(|period| format!(" {period} |")));
-            println!("| Store | Minute |{periods}\n|---|---|{}", "--:|".repeat(10));
+            println!("| Store | Minute | Control |{periods} Control |");
+            println!("|---|---|{}", "--:|".repeat(12));
         } else {
             println!("| Store | Measure | Library | Tasks | Median | Range | First / this |");
             println!("|---|---|---|--:|--:|--:|--:|");
@@ -53,7 +54,7 @@ fn main() -> Result<()> {
                     .for_each(|it| it.tasks = it.tasks.div_ceil(plan.shrink));
                 let heat = Heat { scenario, store, comparison };
                 match scenario {
-                    Scenario::Steady => heat.print_periods()?,
+                    Scenario::Steady => heat.print_periods(plan.rounds)?,
                     _ => heat.print_rows(plan.rounds)?,
                 }
             }
@@ -74,7 +75,7 @@ impl Heat {
         let mut results = vec![Vec::new(); entrants.len()];
         for _ in 0..rounds {
             for (place, (entrant, results)) in entrants.iter().zip(&mut results).enumerate() {
-                match self.measure(entrant) {
+                match self.measure(entrant, self.comparison.measure) {
                     Ok(figures) => results.push(figures),
                     Err(error) if place == 0 => return Err(error),
                     Err(error) => eprintln!("{error:#}"),
@@ -107,23 +108,35 @@ impl Heat {
         Ok(())
     }
 
-    fn print_periods(&self) -> Result<()> {
-        let figures = self.measure(&self.comparison.entrants[0])?;
-        for unit in ["tasks/s", "MB"] {
+    fn print_periods(&self, rounds: u32) -> Result<()> {
+        let before = self.control(rounds)?;
+        let figures = self.measure(&self.comparison.entrants[0], Measure::Steady)?;
+        let after = self.control(rounds)?;
+        for (unit, [before, after]) in [("tasks/s", [before, after]), ("MB", Default::default())] {
             let values = figures.iter().filter(|(figure, _)| figure.ends_with(unit));
             let cells = String::from_iter(values.map(|(_, value)| format!(" {value:.0} |")));
-            println!("| {} | {unit} |{cells}", word(&self.store));
+            println!("| {} | {unit} | {before} |{cells} {after} |", word(&self.store));
         }
         Ok(())
     }
 
-    fn measure(&self, entrant: &Entrant) -> Result<Figures> {
+    /// The rate on an empty store, which shows how the machine's own speed drifts.
+    fn control(&self, rounds: u32) -> Result<String> {
+        let mut rates = Vec::new();
+        for _ in 0..rounds {
+            let figures = self.measure(&self.comparison.entrants[1], Measure::EndToEnd)?;
+            rates.extend(figures.into_iter().map(|(_, rate)| rate));
+        }
+        Ok(format!("{:.0}", percentile(&mut rates, 50)))
+    }
+
+    fn measure(&self, entrant: &Entrant, measure: Measure) -> Result<Figures> {
         let this_program = std::env::current_exe()?;
         let mut words = entrant.command.split(' ');
         let mut command =
             Command::new(this_program.with_file_name(words.next().unwrap_or_default()));
         command.args(words).args((self.scenario == Scenario::Large).then_some("--large"));
-        command.args([word(&self.comparison.measure), entrant.tasks.to_string()]);
+        command.args([word(&measure), entrant.tasks.to_string()]);
         // In the target folder, because the system's temporary folder may be in memory.
         self.store.with_empty(this_program.parent().unwrap_or(&this_program), |url| {
             command.arg(match self.scenario {
@@ -135,7 +148,7 @@ impl Heat {
                 let line = line?;
                 let (value, figure) = line.split_once(' ').context("a line isn't a figure")?;
                 figures.push((figure.to_owned(), value.parse()?));
-                if self.scenario == Scenario::Steady {
+                if measure == Measure::Steady {
                     figures.push(("MB".to_owned(), self.store.megabytes(url)?));
                 }
             }

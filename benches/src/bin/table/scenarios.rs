@@ -108,7 +108,7 @@ impl Scenario {
                 vec![all(EndToEnd, |n| n / 4), all(Drain, |n| n.min(50_000)), all(Latency, |_| 100)]
             }
             (Self::Fallback, Postgres) => vec![variant("ours --as-fallback", EndToEnd)],
-            (Self::Steady, _) => vec![compare(Measure::Steady, &[("ours", 60)])],
+            (Self::Steady, _) => vec![compare(Measure::Steady, &[("ours", 60), ("ours", usual)])],
             (Self::Floors | Self::Delay | Self::Fallback, _) => Vec::new(),
         }
     }
